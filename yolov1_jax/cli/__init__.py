@@ -1,0 +1,68 @@
+"""The `yolov1` command. Each subcommand is a module with `add_arguments` and `run`."""
+
+import argparse
+import importlib
+import logging
+import sys
+from collections.abc import Sequence
+
+from yolov1_jax.errors import UserError
+
+COMMANDS = {
+    "check": "show what is in a dataset, and what is wrong with it",
+    "train": "train a detector, or resume its run",
+    "eval": "score a model or VOC result files",
+    "predict": "find objects in pictures, video or a camera",
+    "export": "write a model as ONNX or StableHLO",
+}
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Run one subcommand and return its exit status."""
+    words = list(sys.argv[1:] if argv is None else argv)
+    overview = argparse.ArgumentParser(prog="yolov1", description="YOLOv1 detection in JAX.")
+    choices = overview.add_subparsers(dest="command", required=True, metavar="COMMAND")
+    for name, summary in COMMANDS.items():
+        choices.add_parser(name, help=summary)
+    name = overview.parse_args(words[:1]).command
+
+    # Only the chosen command is imported, because each needs other heavy libraries.
+    command = importlib.import_module(f"{__name__}.{name}")
+    parser = argparse.ArgumentParser(
+        prog=f"yolov1 {name}", description=COMMANDS[name], allow_abbrev=False
+    )
+    command.add_arguments(parser)
+    _log_to_stderr()
+    try:
+        return command.run(parser.parse_args(_gather_overrides(words[1:])))
+    except (UserError, OSError) as error:
+        print(f"error: {error}", file=sys.stderr)
+        return 1
+    except KeyboardInterrupt:
+        return 130
+
+
+def _gather_overrides(words: list[str]) -> list[str]:
+    """Rewrite `--config.FIELD=VALUE` and `--config.FIELD VALUE` as `--set=FIELD=VALUE`."""
+    rewritten = []
+    remaining = iter(words)
+    for word in remaining:
+        if word.startswith("--config."):
+            value = "" if "=" in word else f"={next(remaining, '')}"
+            word = f"--set={word.removeprefix('--config.')}{value}"
+        rewritten.append(word)
+    return rewritten
+
+
+class _StderrHandler(logging.Handler):
+    """Looks up `sys.stderr` for each line, because a progress bar replaces it while it runs."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        print(record.getMessage(), file=sys.stderr, flush=True)
+
+
+def _log_to_stderr() -> None:
+    logger = logging.getLogger("yolov1_jax")
+    logger.handlers = [_StderrHandler()]
+    logger.setLevel(logging.INFO)
+    logger.propagate = False

@@ -1,0 +1,48 @@
+"""What every reader yields, whatever the format on disk."""
+
+from dataclasses import dataclass, field
+from typing import Literal, Protocol
+
+import numpy as np
+
+
+class ImageSource(Protocol):
+    """An encoded picture that can be read from any thread. `str()` names it for the user."""
+
+    def read_bytes(self) -> bytes: ...
+
+    def fingerprint(self) -> str:
+        """Text that changes when the picture does, and is cheap to get."""
+        ...
+
+
+@dataclass(frozen=True, eq=False)
+class Record:
+    """One picture and its objects. Sizes and boxes are those of the upright picture."""
+
+    id: str  # unique in its split; VOC's image id where there is one
+    image: ImageSource | None  # None only where annotations were read without their pictures
+    width: int
+    height: int
+    boxes: np.ndarray  # (N, 4) float64: xmin, ymin, xmax, ymax in [0, 1]
+    labels: np.ndarray  # (N,) int32, indexing `Dataset.classes`
+    difficult: np.ndarray  # (N,) bool: ignored in scoring
+
+
+@dataclass(frozen=True)
+class Problem:
+    """Something that was left out or repaired while reading."""
+
+    file: str
+    line: int | None
+    message: str
+
+
+@dataclass(frozen=True)
+class Dataset:
+    name: str
+    classes: tuple[str, ...]
+    splits: dict[str, list[Record]]  # the labelled ones among "train", "val" and "test"
+    protocol: Literal["voc07", "area"] = "area"
+    problems: list[Problem] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)  # what was recognised or decided, for the user
