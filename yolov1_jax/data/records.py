@@ -37,6 +37,9 @@ class Problem:
     line: int | None
     message: str
 
+    def __str__(self) -> str:
+        return f"{self.file}{f', line {self.line}' if self.line else ''}: {self.message}"
+
 
 @dataclass(frozen=True)
 class Dataset:

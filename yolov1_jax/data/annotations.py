@@ -1,0 +1,170 @@
+"""Annotations as a reader finds them, and the checks that turn them into records."""
+
+from dataclasses import dataclass, field
+from typing import Literal, NamedTuple
+
+import numpy as np
+
+from yolov1_jax.data.folder import Entry
+from yolov1_jax.data.images import Header
+from yolov1_jax.data.records import ImageSource, Problem, Record
+from yolov1_jax.data.text import Malformed
+from yolov1_jax.errors import UserError
+
+MAX_OBJECTS = 20_000
+_QUIET_OVERSHOOT = 0.02  # rounding puts boxes this far outside the picture
+
+VOC_CLASSES = (
+    *("aeroplane", "bicycle", "bird", "boat", "bottle", "bus", "car", "cat", "chair", "cow"),
+    *("diningtable", "dog", "horse", "motorbike", "person", "pottedplant", "sheep", "sofa"),
+    *("train", "tvmonitor"),
+)
+
+
+class Object(NamedTuple):
+    name: str
+    box: tuple[float, float, float, float]  # xmin, ymin, xmax, ymax in the file's units
+    difficult: bool = False
+    line: int | None = None
+    place: str = ""  # starts a message, in files that have no line for each object
+
+
+@dataclass(eq=False)
+class Annotation:
+    """What one file says about one picture."""
+
+    file: str
+    entry: Entry  # the picture in the dataset's folder, or the label file where there is none
+    has_image: bool
+    units: Literal["fractions", "pixels", "pixels from 1"]
+    size: tuple[float, float] | None = None  # as the file states it
+    objects: list[Object] = field(default_factory=list)
+    faults: list[Problem] = field(default_factory=list)  # objects that could not be read
+    splits: set[str] = field(default_factory=set)
+
+    def add(self, found: Object | Malformed) -> None:
+        if isinstance(found, Malformed):
+            self.faults.append(as_problem(found))
+        else:
+            self.objects.append(found)
+        if len(self.objects) + len(self.faults) > MAX_OBJECTS:
+            raise UserError(
+                f"{self.file}: a picture has more objects than the limit of {MAX_OBJECTS:,}. "
+                "Cut it into tiles."
+            )
+
+
+@dataclass
+class Reading:
+    """All that a reader found. Without `classes`, they are the objects' names, sorted."""
+
+    format: str
+    annotations: list[Annotation] = field(default_factory=list)
+    classes: list[str] = field(default_factory=list)
+    protocol: Literal["voc07", "area"] = "area"
+    problems: list[Problem] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+    explained: set[Entry] = field(default_factory=set)  # pictures left out for a reported cause
+
+
+def as_problem(error: Malformed) -> Problem:
+    return Problem(error.file, error.line, error.cause)
+
+
+def to_record(
+    annotation: Annotation,
+    record_id: str,
+    image: ImageSource | None,
+    header: Header,
+    label_of: dict[str, int],
+    problems: list[Problem],
+) -> Record | None:
+    """The record, or None if all of its objects are faulty: it must not pass for background."""
+    frame, turn, remark = _frame(annotation, header)
+    if remark:
+        problems.append(Problem(annotation.file, None, remark))
+    if frame is None:
+        return None
+    problems.extend(annotation.faults)
+    faulty = len(annotation.faults)
+    kept, rows = [], []
+    for item in annotation.objects:
+        row, fault = _normalise(item.box, annotation.units, frame)
+        if fault:
+            box = ", ".join(f"{value:g}" for value in item.box)
+            message = f"{item.place}the {item.name} box ({box}) {fault}"
+            problems.append(Problem(annotation.file, item.line, message))
+        if row:
+            kept.append(item)
+            rows.append(row)
+        faulty += not row and fault != _NO_AREA
+    if faulty and not kept:
+        return None
+    boxes = np.array(rows, np.float64).reshape(-1, 4)
+    return Record(
+        record_id,
+        image,
+        *header.size,
+        _turn_upright(boxes, header) if turn else boxes,
+        np.array([label_of[item.name] for item in kept], np.int32),
+        np.array([item.difficult for item in kept], bool),
+    )
+
+
+_NO_AREA = "has no area, probably from a stray click. It is left out."
+
+
+def _normalise(
+    box: tuple[float, float, float, float], units: str, frame: tuple[float, float]
+) -> tuple[list[float] | None, str]:
+    """The box in [0, 1], or None, and what is wrong with it."""
+    xmin, ymin, xmax, ymax = box
+    if xmax < xmin or ymax < ymin:
+        cause = "swapped corners" if units == "pixels from 1" else "a negative width or height"
+        cause += ", or a size written for a corner" if units == "pixels from 1" else ""
+        return None, f"is inverted, probably from {cause}. It is left out."
+    if xmax == xmin or ymax == ymin:
+        return None, _NO_AREA
+    if units != "fractions" and max(box) <= 1 and any(value % 1 for value in box):
+        return None, "looks normalised, but this format is in pixels. It is left out."
+    first = 1 if units == "pixels from 1" else 0
+    width, height = frame
+    row = [(xmin - first) / width, (ymin - first) / height, xmax / width, ymax / height]
+    clipped = [min(max(value, 0.0), 1.0) for value in row]
+    if clipped[2] <= clipped[0] or clipped[3] <= clipped[1]:
+        return None, "lies outside the picture, which may have been resized. It is left out."
+    if max(-row[0], -row[1], row[2] - 1, row[3] - 1) > _QUIET_OVERSHOOT + first / min(frame):
+        return clipped, "reaches well outside the picture. It is clipped."
+    return clipped, ""
+
+
+def _frame(annotation: Annotation, header: Header) -> tuple[tuple[float, float] | None, bool, str]:
+    """The size that the boxes refer to, whether that is before EXIF turns it, and a remark."""
+    stated, actual = annotation.size, header.size
+    if annotation.units == "fractions":
+        return (1, 1), False, ""
+    if stated is None or stated == actual or not annotation.objects:
+        return actual, False, ""
+    mismatch = "the stated size is {:g}×{:g}, but the picture is {}×{}".format(*stated, *actual)
+    if stated == header.stored_size:
+        return stated, True, f"{mismatch} once EXIF turns it upright. The boxes turn with it."
+
+    def fits(size: tuple[float, float]) -> bool:
+        width, height = (side * (1 + _QUIET_OVERSHOOT) + 1 for side in size)
+        return all(o.box[2] <= width and o.box[3] <= height for o in annotation.objects)
+
+    same_shape = abs(stated[0] * actual[1] / (stated[1] * actual[0]) - 1) < 0.01
+    if not fits(stated) or (fits(actual) and not same_shape):
+        return actual, False, f"{mismatch}. The picture's size is used; check the boxes."
+    if stated == actual[::-1]:
+        return None, False, f"{mismatch}, so it was rotated after labelling. It is left out."
+    return stated, False, f"{mismatch}, so it was probably resized. The boxes are scaled with it."
+
+
+def _turn_upright(boxes: np.ndarray, header: Header) -> np.ndarray:
+    boxes = boxes[:, [1, 0, 3, 2]] if header.transposed else boxes.copy()
+    if header.mirrored_x:
+        boxes[:, [0, 2]] = 1 - boxes[:, [2, 0]]
+    if header.mirrored_y:
+        boxes[:, [1, 3]] = 1 - boxes[:, [3, 1]]
+    return boxes

@@ -1,0 +1,149 @@
+"""From what the user passes as `--data` to a dataset."""
+
+import os
+from collections import Counter, defaultdict
+from pathlib import Path
+
+from yolov1_jax.data.annotations import Annotation, Reading, to_record
+from yolov1_jax.data.folder import Folder, fold, stem
+from yolov1_jax.data.formats import read_any_format
+from yolov1_jax.data.images import Header, ImageFile, read_header
+from yolov1_jax.data.records import Dataset, Problem, Record
+from yolov1_jax.data.splits import SPLITS, choose_splits, with_validation
+from yolov1_jax.errors import UserError
+
+_PROBLEMS_IN_A_REFUSAL = 5
+
+
+def load_dataset(spec: str, *, encoding: str | None = None, need_images: bool = True) -> Dataset:
+    """Read a folder, its `data.yaml` or COCO file, `tfds:voc[/YEAR]`, or generate `shapes`.
+
+    Only headers of pictures are read. Whatever was left out or repaired is in `problems`.
+    With `need_images=False`, annotations that state their picture's size can do without it.
+    """
+    spec = os.fspath(spec)
+    if spec == "shapes":
+        from yolov1_jax.data.shapes import generate_shapes
+
+        return generate_shapes()
+    if spec.startswith("tfds:"):
+        from yolov1_jax.data.tfds import load_tfds
+
+        return load_tfds(spec.removeprefix("tfds:"))
+    folder, reading = read_any_format(Path(spec).expanduser(), encoding)
+    return _assemble(folder, reading, need_images)
+
+
+def _assemble(folder: Folder, reading: Reading, need_images: bool) -> Dataset:
+    problems = reading.problems
+    notes = [f"Read as {reading.format}.", *reading.notes]
+    headers = _read_headers(folder, reading.annotations, need_images, problems)
+    found = sorted({item.name for annotation in headers for item in annotation.objects})
+    classes = tuple(reading.classes or found)
+    label_of = {name: label for label, name in enumerate(classes)}
+
+    members = defaultdict(list)
+    chosen = choose_splits([annotation.splits for annotation in headers], notes)
+    for annotation, split in zip(headers, chosen, strict=True):
+        members[split].append(annotation)
+    # Train and val share one space of ids, because they are joined to train on both.
+    ids = _name_records(members["train"] + members["val"]) | _name_records(members["test"])
+    splits: dict[str, list[Record]] = {}
+    for split in SPLITS:
+        records = []
+        for item in sorted(members[split], key=ids.__getitem__):
+            image = ImageFile(folder.path(item.entry)) if item.has_image else None
+            if record := to_record(item, ids[item], image, headers[item], label_of, problems):
+                records.append(record)
+        if any(record.labels.size for record in records):
+            splits[split] = records
+        elif records:
+            notes.append(
+                f"The {len(records):,} pictures of {split} have no objects; it is not used."
+            )
+
+    problems += _unlabelled_pictures(folder, reading)
+    if not splits:
+        raise UserError(_explain_refusal(folder, reading))
+    notes += _look_alikes(classes)
+    name = folder.root.resolve().name or "dataset"
+    return Dataset(name, classes, with_validation(splits, notes), reading.protocol, problems, notes)
+
+
+def _read_headers(
+    folder: Folder, annotations: list[Annotation], need_images: bool, problems: list[Problem]
+) -> dict[Annotation, Header]:
+    headers = {}
+    for annotation in annotations:
+        if annotation.has_image:
+            path = folder.path(annotation.entry)
+            try:
+                headers[annotation] = read_header(path)
+            except UserError as error:
+                problems.append(Problem(str(path), None, str(error).removeprefix(f"{path}: ")))
+        elif annotation.size and not need_images:
+            width, height = map(round, annotation.size)
+            headers[annotation] = Header((width, height))
+        else:
+            message = (
+                f"no picture was found for {stem(annotation.entry[-1])}, or several were. "
+                f"Its {len(annotation.objects)} objects are left out."
+            )
+            problems += [*annotation.faults, Problem(annotation.file, None, message)]
+    return headers
+
+
+def _name_records(annotations: list[Annotation]) -> dict[Annotation, str]:
+    """The file's name without its suffix, and as much more as it takes to be unique."""
+    choices = {
+        item: (
+            stem(item.entry[-1]),
+            "/".join([*item.entry[:-1], stem(item.entry[-1])]),
+            "/".join(item.entry),
+        )
+        for item in annotations
+    }
+    uses = Counter(name for names in choices.values() for name in set(names))
+    return {
+        item: next((name for name in names if uses[name] == 1), names[-1])
+        for item, names in choices.items()
+    }
+
+
+def _unlabelled_pictures(folder: Folder, reading: Reading) -> list[Problem]:
+    labelled = reading.explained | {annotation.entry for annotation in reading.annotations}
+    homes = {entry[:-1] for entry in labelled}
+    unlabelled = [image for image in folder.images if image not in labelled]
+    elsewhere = Counter(image[:-1] for image in unlabelled if image[:-1] not in homes)
+    return [
+        Problem(str(folder.path(image)), None, "the picture has no labels. It is left out.")
+        for image in unlabelled
+        if image[:-1] in homes
+    ] + [
+        Problem(str(folder.path(home)), None, f"the {count:,} pictures here have no labels.")
+        for home, count in elsewhere.items()
+    ]
+
+
+def _look_alikes(classes: tuple[str, ...]) -> list[str]:
+    spellings = defaultdict(list)
+    for name in classes:
+        spellings[fold(name)].append(name)
+    return [
+        f"The classes {' and '.join(map(repr, names))} differ only in case, and are kept apart."
+        for names in spellings.values()
+        if len(names) > 1
+    ]
+
+
+def _explain_refusal(folder: Folder, reading: Reading) -> str:
+    if reading.annotations and not folder.images:
+        headline = (
+            f"{folder.root} holds {reading.format} labels but no pictures. "
+            "Give the folder that holds both the images and their labels."
+        )
+    else:
+        headline = f"{folder.root} was read as {reading.format}, but holds no usable object."
+    shown = reading.problems[:_PROBLEMS_IN_A_REFUSAL]
+    more = len(reading.problems) - len(shown)
+    return "\n  ".join([headline, *map(str, shown), *([f"and {more:,} more"] if more else [])])

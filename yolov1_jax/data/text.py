@@ -1,0 +1,149 @@
+"""Annotation files as text, XML, JSON or YAML, within limits and without running anything."""
+
+import json
+import math
+import re
+import unicodedata
+from pathlib import Path
+from typing import Any
+
+import yaml
+from lxml import etree
+
+from yolov1_jax.errors import UserError
+
+MIB = 2**20
+MAX_FILE_BYTES = 32 * MIB
+MAX_JSON_BYTES = 1024 * MIB
+MAX_YAML_BYTES = MIB
+MAX_YAML_NESTING = 32
+
+
+class Malformed(UserError):
+    """A fault at one place in a file. Where the rest can be read, it becomes a `Problem`."""
+
+    def __init__(self, file: object, line: int | None, cause: str) -> None:
+        super().__init__(f"{file}{f', line {line}' if line else ''}: {cause}")
+        self.file, self.line, self.cause = str(file), line, cause
+
+
+def read_text(path: Path, encoding: str | None, limit: int = MAX_FILE_BYTES) -> str:
+    try:
+        text = _read_bytes(path, limit).decode(encoding or "utf-8")
+    except UnicodeError as error:
+        raise _wrong_encoding(path, encoding or "UTF-8") from error
+    except LookupError as error:
+        raise UserError(f"--encoding {encoding} is unknown. Try gbk, utf-16 or cp1252.") from error
+    return text.removeprefix("\ufeff")
+
+
+def read_lines(path: Path, encoding: str | None) -> list[tuple[int, str]]:
+    """The stripped lines that are neither blank nor a comment, with their numbers."""
+    lines = enumerate(map(str.strip, read_text(path, encoding).splitlines()), start=1)
+    return [(number, line) for number, line in lines if line and not re.match(r"#(\s|$)", line)]
+
+
+def read_xml(path: Path, encoding: str | None) -> etree._Element:
+    """The root element. Without `encoding`, the file's own declaration holds."""
+    data = read_text(path, encoding).encode() if encoding else _read_bytes(path, MAX_FILE_BYTES)
+    parser = etree.XMLParser(
+        encoding="utf-8" if encoding else None,
+        resolve_entities=False,
+        no_network=True,
+        remove_comments=True,
+        remove_pis=True,
+    )
+    body = data.lstrip()  # a declaration is only legal at the very start
+    try:
+        root = etree.fromstring(body, parser)
+    except (etree.XMLSyntaxError, OSError) as error:
+        if any("ENC" in entry.type_name for entry in parser.error_log):  # type: ignore[attr-defined]
+            raise _wrong_encoding(path, encoding or "its declared encoding") from error
+        cause = re.sub(r", line \d+, column \d+$", "", getattr(error, "msg", str(error)))
+        if "Excessive depth" in cause:
+            raise _too_deep(path) from error
+        line = getattr(error, "lineno", None)
+        raise Malformed(path, line, f"not valid XML ({cause}). Save it again.") from error
+    if root.getroottree().docinfo.internalDTD is not None and b"<!ENTITY" in data:
+        raise Malformed(path, None, "XML entities are never resolved. Write their text in place.")
+    return root
+
+
+def read_json(path: Path, encoding: str | None) -> Any:
+    text = read_text(path, encoding, MAX_JSON_BYTES)
+    try:
+        return json.loads(text)
+    except RecursionError as error:
+        raise _too_deep(path) from error
+    except ValueError as error:
+        line, cause = getattr(error, "lineno", None), getattr(error, "msg", error)
+        raise Malformed(path, line, f"not valid JSON ({cause}). Export it again.") from error
+
+
+def read_yaml(path: Path, encoding: str | None) -> Any:
+    """Lists, dicts and strings only: `no` and `007` stay as typed, and tags mean nothing."""
+    text = read_text(path, encoding, MAX_YAML_BYTES).expandtabs(2)
+    # Between double quotes, YAML would take a Windows path's backslashes for escapes.
+    text = re.sub(r'"(?:[A-Za-z]:|\.\.?)\\[^"\n]*"', lambda path: path[0].replace("\\", "/"), text)
+    try:
+        depth = 0
+        for event in yaml.parse(text, yaml.BaseLoader):
+            depth += isinstance(event, yaml.CollectionStartEvent)
+            depth -= isinstance(event, yaml.CollectionEndEvent)
+            if depth > MAX_YAML_NESTING:
+                raise _too_deep(path)
+        return yaml.load(text, yaml.BaseLoader)
+    except yaml.YAMLError as error:
+        mark, cause = getattr(error, "problem_mark", None), getattr(error, "problem", error)
+        line = mark.line + 1 if mark else None
+        raise Malformed(path, line, f"not valid YAML ({cause}). Correct it.") from error
+
+
+def to_number(value: object) -> float | None:
+    """A finite number, written with a decimal point or a decimal comma, or None."""
+    try:
+        number = float(value.replace(",", ".") if isinstance(value, str) else value)  # type: ignore[arg-type]
+    except (TypeError, ValueError, OverflowError):
+        return None
+    return number if math.isfinite(number) else None
+
+
+def is_set(flag: object) -> bool:
+    """Whether a flag such as `difficult` or `iscrowd` is on, in any tool's spelling."""
+    return to_number(flag) == 1 or (isinstance(flag, str) and flag.strip().lower() in _YES)
+
+
+def class_name(text: str) -> str:
+    """One spelling for names that look the same."""
+    printable = text.encode(errors="replace").decode()
+    return unicodedata.normalize("NFC", " ".join(printable.split()))
+
+
+_YES = ("true", "yes")
+
+
+def _read_bytes(path: Path, limit: int) -> bytes:
+    try:
+        size = path.stat().st_size
+        if size > limit:
+            raise UserError(
+                f"{path} holds {size // MIB:,} MiB, past the limit of {limit // MIB:,} MiB for "
+                "such a file. Split it, or move it out of the dataset."
+            )
+        return path.read_bytes()
+    except OSError as error:
+        raise Malformed(path, None, f"the file cannot be read ({error.strerror}).") from error
+
+
+def _wrong_encoding(path: Path, stated: str) -> UserError:
+    return UserError(
+        f"{path} is not written in {stated}. Save it as UTF-8, or name its encoding, "
+        "such as --encoding gbk, --encoding utf-16 or --encoding cp1252."
+    )
+
+
+def _too_deep(path: Path) -> UserError:
+    return UserError(
+        f"{path} is nested past the limit, far deeper than any annotation file. "
+        "Export it again, or move it out of the dataset."
+    )
