@@ -14,12 +14,6 @@ from yolov1_jax.errors import UserError
 MAX_OBJECTS = 20_000
 _QUIET_OVERSHOOT = 0.02  # rounding puts boxes this far outside the picture
 
-VOC_CLASSES = (
-    *("aeroplane", "bicycle", "bird", "boat", "bottle", "bus", "car", "cat", "chair", "cow"),
-    *("diningtable", "dog", "horse", "motorbike", "person", "pottedplant", "sheep", "sofa"),
-    *("train", "tvmonitor"),
-)
-
 
 class Object(NamedTuple):
     name: str

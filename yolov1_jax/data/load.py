@@ -30,7 +30,12 @@ def load_dataset(spec: str, *, encoding: str | None = None, need_images: bool = 
         from yolov1_jax.data.tfds import load_tfds
 
         return load_tfds(spec.removeprefix("tfds:"))
-    folder, reading = read_any_format(Path(spec).expanduser(), encoding)
+    path = Path(spec).expanduser()
+    if all(os.path.isfile(path / name) for name in ("dataset_info.json", "features.json")):
+        from yolov1_jax.data.tfds import read_prepared
+
+        return read_prepared([path], "voc")
+    folder, reading = read_any_format(path, encoding)
     return _assemble(folder, reading, need_images)
 
 

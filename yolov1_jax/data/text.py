@@ -46,6 +46,11 @@ def read_lines(path: Path, encoding: str | None) -> list[tuple[int, str]]:
 def read_xml(path: Path, encoding: str | None) -> etree._Element:
     """The root element. Without `encoding`, the file's own declaration holds."""
     data = read_text(path, encoding).encode() if encoding else _read_bytes(path, MAX_FILE_BYTES)
+    return parse_xml(data, path, encoding)
+
+
+def parse_xml(data: bytes, path: object, encoding: str | None = None) -> etree._Element:
+    """With `encoding`, `data` has already been converted from it to UTF-8."""
     parser = etree.XMLParser(
         encoding="utf-8" if encoding else None,
         resolve_entities=False,
@@ -135,14 +140,14 @@ def _read_bytes(path: Path, limit: int) -> bytes:
         raise Malformed(path, None, f"the file cannot be read ({error.strerror}).") from error
 
 
-def _wrong_encoding(path: Path, stated: str) -> UserError:
+def _wrong_encoding(path: object, stated: str) -> UserError:
     return UserError(
         f"{path} is not written in {stated}. Save it as UTF-8, or name its encoding, "
         "such as --encoding gbk, --encoding utf-16 or --encoding cp1252."
     )
 
 
-def _too_deep(path: Path) -> UserError:
+def _too_deep(path: object) -> UserError:
     return UserError(
         f"{path} is nested past the limit, far deeper than any annotation file. "
         "Export it again, or move it out of the dataset."
