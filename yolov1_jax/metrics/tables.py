@@ -47,6 +47,10 @@ class Truths(NamedTuple):
         """The rows that a mask or an index array picks."""
         return Truths(*(column[rows] for column in self))
 
+    def without(self, labels: Sequence[int]) -> "Truths":
+        """The objects of all other classes."""
+        return self.select(~np.isin(self.labels, labels))
+
     def counts(self, num_classes: int) -> np.ndarray:
         """How many objects of each class count for recall."""
         return np.bincount(self.labels[~self.difficult], minlength=num_classes)
