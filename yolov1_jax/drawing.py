@@ -51,7 +51,7 @@ def draw_boxes(
     last_pixel = np.tile(picture.size, 2) - 1
     corners = np.clip(np.reshape(boxes, (-1, 4)), 0, last_pixel).round().astype(int)
     corners = np.sort(corners.reshape(-1, 2, 2), axis=1).reshape(-1, 4).tolist()
-    colours = [label_colour(label) for label in np.asarray(labels).tolist()]
+    colours = [label_colour(label) for label in np.asarray(labels, int).tolist()]
     marks = list(zip(corners, colours, captions, strict=True))[::-1]
 
     for box, colour, _ in marks:
@@ -65,7 +65,8 @@ def draw_boxes(
         x = max(0, min(left, picture.width - width))
         y = top - height if top >= height else top
         pen.rectangle((x, y, x + width, y + height), fill=colour)
-        pen.text((x + line, y), caption, fill="black", font=font)
+        is_light = np.dot(colour, (0.299, 0.587, 0.114)) > 135
+        pen.text((x + line, y), caption, fill="black" if is_light else "white", font=font)
     return picture
 
 
@@ -87,8 +88,9 @@ def contact_sheet(
 
 
 def label_colour(label: int) -> tuple[int, int, int]:
-    """A colour light enough for black text. Golden-angle steps keep nearby labels apart."""
-    red, green, blue = colorsys.hls_to_rgb((0.33 + label * 0.381966) % 1, 0.66, 1.0)
+    """Golden-angle steps in hue, at three levels of lightness, keep labels apart."""
+    hue, lightness = (0.33 + label * 0.381966) % 1, (0.6, 0.4, 0.75)[label % 3]
+    red, green, blue = colorsys.hls_to_rgb(hue, lightness, 1.0)
     return round(255 * red), round(255 * green), round(255 * blue)
 
 

@@ -194,4 +194,7 @@ def _print_scores(
             ap = f"{scored[name]:.4f}" if name in scored else "n/a"
             print(f"{ap:>6}  {objects:>8,}  {name}")
     protocol = "11-point" if dataset.protocol == "voc07" else "area"
-    print(f"\nmAP {mean:.4f} on {len(records):,} {split} images ({protocol} AP at IoU 0.5)")
+    print(
+        f"\nmAP {mean:.4f} over {len(scored)} of {len(classes)} classes, "
+        f"on {len(records):,} {split} images ({protocol} AP at IoU 0.5)"
+    )

@@ -91,7 +91,7 @@ def _files_by_label(
             f"No result file in {folder} is for a class of the dataset ({', '.join(classes)}). "
             "Check --data, or rename the files."
         )
-    return files
+    return dict(sorted(files.items()))
 
 
 def _read_file(file: epath.Path, images: dict[str, int], split: str) -> np.ndarray:

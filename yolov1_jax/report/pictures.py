@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 logger = logging.getLogger(__name__)
 
 # The labels whose colours are orange, blue and green.
-MISTAKE, OBJECT, DETECTION = 2, 6, 0
+MISTAKE, OBJECT, DETECTION = 15, 6, 0
 _SIDE = 480
 _NEIGHBOURS = 3
 

@@ -1,0 +1,102 @@
+import json
+import subprocess
+import sys
+import tarfile
+from pathlib import Path
+
+import pytest
+
+from yolov1_jax.cli import main
+
+FILES = ["eval", "--detections", "results", "--data", "data"]
+
+
+@pytest.fixture(autouse=True)
+def project(tmp_path, monkeypatch):
+    """A devkit without pictures. Half of the cats are found, and the dogs have no result file."""
+    monkeypatch.chdir(tmp_path)
+    box = "<bndbox><xmin>11</xmin><ymin>11</ymin><xmax>20</xmax><ymax>20</ymax></bndbox>"
+    size = "<size><width>500</width><height>333</height></size>"
+    files = {
+        f"data/VOC2007/Annotations/{id}.xml": (
+            f"<annotation>{size}<object><name>{name}</name>{box}</object></annotation>"
+        )
+        for id, name in {"1": "cat", "2": "cat", "3": "dog", "4": "cow"}.items()
+    }
+    files["data/VOC2007/ImageSets/Main/test.txt"] = "1\n2\n3\n"
+    files["data/VOC2007/ImageSets/Main/val.txt"] = "4\n"
+    files["results/comp4_det_test_cat.txt"] = "1 0.9 11 11 15 20\n"  # 5 of the 10 columns
+    files["results/comp4_det_test_cow.txt"] = "3 0.9 11 11 20 20\n"
+    for name, text in files.items():
+        Path(name).parent.mkdir(parents=True, exist_ok=True)
+        Path(name).write_text(text)
+
+
+@pytest.mark.parametrize(
+    ("options", "protocol", "ap"), [([], "voc07", 6 / 11), (["--protocol", "area"], "area", 0.5)]
+)
+def test_json_holds_only_the_scores(capsys, options, protocol, ap):
+    assert main([*FILES, "--json", *options]) == 0
+    out, err = capsys.readouterr()
+    assert json.loads(out) == {"map": ap, "ap": {"cat": ap}, "images": 3, "protocol": protocol}
+    assert "left out of the mean: dog" in err
+    assert json.loads(Path("runs/eval-results-test/report.json").read_text())["map"] == ap
+
+
+def test_the_table_has_a_row_for_each_class(capsys):
+    assert main([*FILES, "--no-files", "--config.epochs=3"]) == 0
+    out, err = capsys.readouterr()
+    rows = [line.split() for line in out.splitlines()]
+    assert rows[1:4] == [["0.5455", "2", "cat"], ["n/a", "0", "cow"], []]
+    assert "mAP 0.5455 over 1 of 3 classes" in out
+    assert "--config.epochs: no effect" in err
+    assert not Path("runs").exists()
+
+
+def test_result_files_are_scored_on_the_split_that_they_name(capsys):
+    Path("val").mkdir()
+    Path("val/comp4_det_val_cow.txt").write_text("4 0.9 11 11 20 20")
+    assert main(["eval", "--detections", "val", "--data", "data", "--json", "--no-files"]) == 0
+    assert json.loads(capsys.readouterr().out)["ap"] == {"cow": 1}
+
+
+def test_nothing_is_written_inside_the_dataset(capsys, monkeypatch):
+    monkeypatch.chdir("data")
+    before = set(Path().rglob("*"))
+    assert main(["eval", "--detections", "../results", "--data", "."]) == 0
+    assert "No files are written" in capsys.readouterr().err
+    assert set(Path().rglob("*")) == before
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        (["eval"], "--config, --model or --detections"),
+        (["eval", "--config", "shapes"], "runs/shapes holds no run"),
+        (FILES[:3], "--detections needs --data"),
+        ([*FILES, "--workdir", "run"], "Leave it out"),
+        ([*FILES, "--split", "dev"], "no labelled dev split"),
+        ([*FILES, "--out", "data/new"], "inside the dataset"),
+        ([*FILES, "--detections", "nowhere"], "nowhere is not a folder"),
+    ],
+)
+def test_mistakes_are_explained(capsys, words, message):
+    assert main(words) == 1
+    assert message in capsys.readouterr().err
+
+
+def test_result_files_are_scored_without_jax():
+    code = f"import sys, yolov1_jax.cli as c; sys.exit(c.main({FILES}) or 'jax' in sys.modules)"
+    assert subprocess.run([sys.executable, "-c", code], capture_output=True).returncode == 0
+
+
+def test_a_public_detectors_scores_are_reproduced(shared, capsys):
+    with tarfile.open(shared / "data/voc2007-scoring.tar.gz") as archive:
+        archive.extraction_filter = getattr(tarfile, "data_filter", None)
+        archive.extractall()
+    words = ["--detections", "voc2007-scoring/detections", "--data", "voc2007-scoring"]
+    assert main(["eval", *words, "--json", "--no-files"]) == 0
+    scores = json.loads(capsys.readouterr().out)
+    expected = json.loads(Path("voc2007-scoring/expected_ap.json").read_text())
+    assert scores["ap"] == pytest.approx(expected, abs=1e-5)
+    assert scores["images"] == 4952
