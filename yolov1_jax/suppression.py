@@ -1,0 +1,87 @@
+"""Non-maximum suppression with static shapes."""
+
+from functools import partial
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+from jax.typing import ArrayLike
+
+from yolov1_jax.boxes import iou
+from yolov1_jax.errors import UserError
+
+
+class Kept(NamedTuple):
+    """Detections by falling score, then padding with label -1 and score 0."""
+
+    boxes: Array  # (..., K, 4)
+    scores: Array  # (..., K)
+    labels: Array  # (..., K)
+
+
+@partial(jax.jit, static_argnames="max_detections")
+def nms(
+    boxes: ArrayLike,
+    scores: ArrayLike,
+    score_threshold: ArrayLike = 0.001,
+    iou_threshold: ArrayLike = 0.5,
+    max_detections: int | None = None,
+) -> Kept:
+    """Greedy suppression within each class. A box can be kept for several classes.
+
+    Args:
+      boxes: (..., M, 4).
+      scores: (..., M, C). Only scores above `score_threshold` count.
+      iou_threshold: a box goes if it overlaps a kept one of its class by more than this.
+      max_detections: K, the length of the result. The default, M·C, cuts nothing off.
+    """
+    boxes, scores = jnp.asarray(boxes, jnp.float32), jnp.asarray(scores, jnp.float32)
+    if boxes.ndim < 2 or boxes.shape != (*scores.shape[:-1], 4) or 0 in scores.shape[-2:]:
+        raise UserError(
+            "expected boxes of shape (..., M, 4) and scores of shape (..., M, C) with M, C ≥ 1, "
+            f"got {boxes.shape} and {scores.shape}"
+        )
+    count = scores.shape[-2] * scores.shape[-1] if max_detections is None else max_detections
+
+    def one_image(boxes: Array, scores: Array) -> Kept:
+        candidates = jnp.where(scores > score_threshold, scores, -jnp.inf).T
+        return _best(boxes, _suppress(boxes, candidates, iou_threshold), count)
+
+    lifted = jnp.vectorize(one_image, signature="(m,4),(m,c)->(k,4),(k),(k)")
+    return Kept(*lifted(boxes, jax.lax.stop_gradient(scores)))
+
+
+def _suppress(boxes: Array, scores: Array, iou_threshold: ArrayLike) -> Array:
+    """`scores` (C, M), with -inf for suppressed boxes.
+
+    Each round keeps the best undecided box of every class, so there are only as many rounds as
+    the busiest class has detections.
+    """
+    boxes = jax.lax.stop_gradient(boxes)
+    positions = jnp.arange(len(boxes))
+
+    def keep_best(state: tuple[Array, Array]) -> tuple[Array, Array]:
+        undecided, kept = state
+        best = jnp.argmax(undecided, axis=1)
+        is_best = positions == best[:, None]
+        decided = is_best | (iou(boxes[best][:, None], boxes) > iou_threshold)
+        kept = jnp.where(is_best, jnp.maximum(kept, undecided), kept)
+        return jnp.where(decided, -jnp.inf, undecided), kept
+
+    def any_undecided(state: tuple[Array, Array]) -> Array:
+        return jnp.max(state[0]) > -jnp.inf
+
+    start = scores, jnp.full_like(scores, -jnp.inf)
+    return jax.lax.while_loop(any_undecided, keep_best, start)[1]
+
+
+def _best(boxes: Array, scores: Array, count: int) -> Kept:
+    flat = jnp.pad(scores.ravel(), (0, max(count - scores.size, 0)), constant_values=-jnp.inf)
+    top, places = jax.lax.top_k(flat, count)
+    real = top > -jnp.inf
+    return Kept(
+        boxes=jnp.where(real[:, None], boxes[places % len(boxes)], 0),
+        scores=jnp.where(real, top, 0),
+        labels=jnp.where(real, places // len(boxes), -1),
+    )
