@@ -1,0 +1,1 @@
+"""Weights on disk: model files, pretrained backbones and Darknet's files."""

@@ -1,0 +1,187 @@
+"""The operations whose fastest form depends on the backend. Nothing else asks which one it is."""
+
+import functools
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Literal
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+Precision = Literal["auto", "float32", "bfloat16"]
+_LAYOUT = ("NHWC", "HWIO", "NHWC")
+
+
+@dataclass(frozen=True)
+class Forms:
+    """How to compute on one backend. `Forms()` is the plain form, in float32."""
+
+    backend: str = "plain"
+    bfloat16: bool = False
+
+    @classmethod
+    def fastest(cls, precision: Precision = "auto") -> "Forms":
+        backend = jax.default_backend()
+        if precision == "auto":
+            return cls(backend, backend != "cpu" or _cpu_has_bfloat16())
+        return cls(backend, precision == "bfloat16")
+
+    @property
+    def factor_dtype(self) -> Any:
+        """The type of a matrix product's two factors."""
+        return jnp.bfloat16 if self.bfloat16 else jnp.float32
+
+    @property
+    def dtype(self) -> Any:
+        """The type of activations. On a CPU, bfloat16 pays only inside matrix products."""
+        return jnp.float32 if self.backend == "cpu" else self.factor_dtype
+
+    @property
+    def images_per_call(self) -> int:
+        """The batch for prediction on one device. A CPU is fastest while it stays in its cache."""
+        return 1 if self.backend == "cpu" else 16
+
+    @property
+    def calls_at_once(self) -> int:
+        """How many predictions to have under way, so that each fills the others' gaps."""
+        return 2 if self.backend == "cpu" else 4
+
+    @property
+    def _precision(self) -> lax.Precision | None:
+        # Accelerators would otherwise round float32 factors.
+        return (
+            lax.Precision.HIGHEST if self.backend in ("gpu", "tpu") and not self.bfloat16 else None
+        )
+
+    def product(self, subscripts: str, a: Array, b: Array, dtype: Any = None) -> Array:
+        return jnp.einsum(
+            subscripts,
+            a.astype(self.factor_dtype),
+            b.astype(self.factor_dtype),
+            precision=self._precision,
+            preferred_element_type=dtype or self.dtype,
+        )
+
+    def dense(self, x: Array, kernel: Array, dtype: Any = None) -> Array:
+        rows = self.product("ni,io->no", x.reshape(-1, x.shape[-1]), kernel, dtype)
+        return rows.reshape(*x.shape[:-1], -1)
+
+    def conv(self, x: Array, kernel: Array, stride: int = 1, dilation: int = 1) -> Array:
+        """A convolution with `k // 2` padding on both sides, as in Darknet and PyTorch."""
+        x, kernel = x.astype(self.dtype), kernel.astype(self.dtype)
+        pad = len(kernel) // 2 * dilation
+        padding = (pad, pad)
+        if self.backend != "plain" and stride == 2 and kernel.shape[:3] == (7, 7, 3):
+            # Three channels fill no matrix unit, so fold 2×2 pixels into twelve.
+            kernel = jnp.pad(kernel, ((1, 0), (1, 0), (0, 0), (0, 0)))
+            kernel = kernel.reshape(4, 2, 4, 2, 3, -1).swapaxes(1, 2).reshape(4, 4, 12, -1)
+            x, stride, padding = space_to_depth(x, 2), 1, (2, 1)
+        return lax.conv_general_dilated(
+            x,
+            kernel,
+            (stride, stride),
+            (padding, padding),
+            rhs_dilation=(dilation, dilation),
+            dimension_numbers=_LAYOUT,
+            precision=self._precision,
+        )
+
+    def depthwise(self, x: Array, kernel: Array) -> Array:
+        """A convolution of each channel with its own kernel, (k, k, 1, channels)."""
+        kernel = kernel.astype(x.dtype)
+        side, (_, height, width, channels) = len(kernel), x.shape
+        if self.backend == "cpu":
+            padded = jnp.pad(x, ((0, 0), (side // 2,) * 2, (side // 2,) * 2, (0, 0)))
+            padded = lax.optimization_barrier(padded)
+            shifted = (
+                padded[:, row : row + height, column : column + width] * kernel[row, column, 0]
+                for row in range(side)
+                for column in range(side)
+            )
+            return functools.reduce(jnp.add, shifted)
+        return lax.conv_general_dilated(
+            x,
+            kernel,
+            (1, 1),
+            "SAME",
+            dimension_numbers=_LAYOUT,
+            feature_group_count=channels,
+            precision=self._precision,
+        )
+
+    def max_pool(self, x: Array, window: Literal[2, 3]) -> Array:
+        """Halve even sides with a 2×2 window, or with a 3×3 one and a padding of 1."""
+        if self.backend == "plain":
+            pad = (window - 2, window - 2)
+            padding = ((0, 0), pad, pad, (0, 0))
+            return lax.reduce_window(
+                x, -jnp.inf, lax.max, (1, window, window, 1), (1, 2, 2, 1), padding
+            )
+        # The gradient of `reduce_window` is a slow scatter; that of a maximum fuses.
+        return _halve(_halve(x, 1, window), 2, window)
+
+    def attention(self, query: Array, key: Array, value: Array) -> Array:
+        """Scaled dot-product attention over arrays of shape (batch, tokens, heads, channels)."""
+        if self.backend == "gpu" and self.bfloat16 and _gpu_has_flash_attention():
+            return jax.nn.dot_product_attention(query, key, value, implementation="cudnn")
+        query, key, value = (
+            x.swapaxes(1, 2) for x in (query * query.shape[-1] ** -0.5, key, value)
+        )
+        logits = self.product("bhqc,bhkc->bhqk", query, key, jnp.float32)
+        if self.backend == "cpu":
+            # Dividing the result instead of the weights saves a pass over tokens² values.
+            weights = jnp.exp(logits - lax.stop_gradient(logits.max(-1, keepdims=True)))
+            mixed = self.product("bhqk,bhkc->bhqc", weights, value) / weights.sum(-1, keepdims=True)
+        else:
+            mixed = self.product("bhqk,bhkc->bhqc", jax.nn.softmax(logits), value)
+        return mixed.swapaxes(1, 2)
+
+    def resample(self, image: Array, rows: Array, columns: Array) -> Array:
+        """Bilinear samples of an (H, W, 3) image, at pixel positions inside it, in float32."""
+        if self.backend in ("tpu", "plain"):  # a TPU is slow to gather
+            down, across = (
+                jnp.maximum(1 - jnp.abs(places[:, None] - jnp.arange(side)), 0)
+                for places, side in zip((rows, columns), image.shape, strict=False)
+            )
+            return jnp.einsum("yh,hwc,xw->yxc", down, image.astype(jnp.float32), across)
+        return _interpolate(_interpolate(image, rows, axis=0), columns, axis=1)
+
+
+def space_to_depth(x: Array, block: int) -> Array:
+    """Join each block×block patch of an (N, H, W, C) map into one position."""
+    batch, height, width, channels = x.shape
+    x = x.reshape(batch, height // block, block, width // block, block * channels)
+    return x.swapaxes(2, 3).reshape(batch, height // block, width // block, -1)
+
+
+def _halve(x: Array, axis: int, window: int) -> Array:
+    pairs = x.reshape(*x.shape[:axis], -1, 2, *x.shape[axis + 1 :])
+    even, odd = (lax.index_in_dim(pairs, i, axis + 1, keepdims=False) for i in (0, 1))
+    best = jnp.where(even >= odd, even, odd)
+    if window == 3:
+        shift = [(1, -1, 0) if dimension == axis else (0, 0, 0) for dimension in range(x.ndim)]
+        before = lax.pad(odd, jnp.array(-jnp.inf, x.dtype), shift)
+        best = jnp.where(before >= best, before, best)
+    return best
+
+
+def _interpolate(image: Array, places: Array, axis: int) -> Array:
+    lower = jnp.floor(places)
+    share = jnp.expand_dims(places - lower, (1 - axis, 2))
+    first, second = (
+        jnp.take(image, lower.astype(jnp.int32) + step, axis, mode="clip").astype(jnp.float32)
+        for step in (0, 1)
+    )
+    return first + (second - first) * share
+
+
+@functools.cache
+def _cpu_has_bfloat16() -> bool:
+    features = Path("/proc/cpuinfo")
+    return features.exists() and "avx512_bf16" in features.read_text()
+
+
+def _gpu_has_flash_attention() -> bool:
+    device = jax.local_devices()[0]
+    return "cuda" in device.client.platform_version and float(device.compute_capability) >= 8

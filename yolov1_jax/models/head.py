@@ -1,0 +1,89 @@
+"""From a backbone's feature maps to the raw grid."""
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from yolov1_jax.config import Head
+from yolov1_jax.forms import Forms, space_to_depth
+from yolov1_jax.grid import Grid
+from yolov1_jax.models.dinov2 import Block
+from yolov1_jax.models.layers import (
+    Conv,
+    Dense,
+    LocallyConnected,
+    dropout,
+    gelu,
+    layer_norm,
+    leaky_relu,
+)
+
+OUTPUT_LAYERS = ("output", "projection")  # the layers whose shape depends on the classes
+_OUTPUT_GAIN = 0.01
+_SQUEEZED_CHANNELS = 32
+_DILATIONS = (1, 2, 3)
+
+
+class GridHead(nn.Module):
+    settings: Head
+    grid: Grid
+    forms: Forms
+
+    @nn.compact
+    def __call__(self, maps: list[Array], keys: Array | None) -> Array:
+        """`keys` has one key for each image while training, and is None otherwise."""
+        head = self.settings
+        maps = [dropout(_fold(keys, i), x, head.channel_dropout) for i, x in enumerate(maps, 1)]
+        x = self._refine(self._onto_grid(maps)) if head.width else maps[-1]
+        if head.kind == "dense":
+            return self._dense(x, keys)
+        cells = self._output(self.grid.shape[-1], "projection")(x)
+        if head.kind == "conv":
+            return cells
+        squeezed = leaky_relu(Dense(_SQUEEZED_CHANNELS, self.forms, name="squeeze")(x))
+        return cells + self._dense(squeezed, keys)
+
+    def _onto_grid(self, maps: list[Array]) -> Array:
+        """Add the maps up at the finest one's resolution, then join each cell's positions."""
+        block = max(round(maps[0].shape[1] / self.grid.size), 1)
+        side, width = block * self.grid.size, self.settings.width
+        channels = width // max(block // 2, 1)
+        projected = [
+            Dense(channels, self.forms, gain=1 / len(maps), name=f"lateral{index}")(x)
+            for index, x in enumerate(reversed(maps))
+        ]
+        x = sum(jax.image.resize(x, (len(x), side, side, channels), "linear") for x in projected)
+        return Dense(width, self.forms, gain=2, name="join")(space_to_depth(gelu(x), block))
+
+    def _refine(self, x: Array) -> Array:
+        width = self.settings.width
+        for index in range(self.settings.depth):
+            # Dilation lets a cell see the far edges of a large object.
+            dilation = _DILATIONS[index % len(_DILATIONS)]
+            y = layer_norm(self.forms, f"block{index}_norm")(x)
+            y = gelu(Conv(width, 3, self.forms, dilation=dilation, name=f"block{index}_conv")(y))
+            x += Dense(width, self.forms, gain=0.1, name=f"block{index}_mix")(y)
+            if index < self.settings.attention:
+                x = Block(self.forms, name=f"block{index}_attention")(
+                    x.reshape(len(x), -1, width)
+                ).reshape(x.shape)
+        return layer_norm(self.forms, "norm")(x)
+
+    def _dense(self, x: Array, keys: Array | None) -> Array:
+        head = self.settings
+        if head.local:
+            x = leaky_relu(LocallyConnected(head.local, self.forms, name="local")(x))
+        x = x.reshape(len(x), -1)
+        if head.hidden:
+            x = leaky_relu(Dense(head.hidden, self.forms, gain=2, name="hidden")(x))
+        size, _, channels = self.grid.shape
+        flat = self._output(size * size * channels, "output")(dropout(keys, x, head.dropout))
+        return flat.reshape(len(x), *self.grid.shape)
+
+    def _output(self, features: int, name: str) -> Dense:
+        return Dense(features, self.forms, gain=_OUTPUT_GAIN, dtype=jnp.float32, name=name)
+
+
+def _fold(keys: Array | None, salt: int) -> Array | None:
+    return None if keys is None else jax.vmap(jax.random.fold_in, (0, None))(keys, salt)

@@ -1,0 +1,78 @@
+"""A trained model in memory, and its variables as a flat dictionary."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from flax import traverse_util
+
+from yolov1_jax.errors import UserError
+from yolov1_jax.forms import Forms, Precision
+from yolov1_jax.models.layers import BATCH_NORM_EPSILON
+from yolov1_jax.models.network import Architecture, Variables
+
+# Names such as "params/backbone/conv0/kernel" and "batch_stats/backbone/conv0/norm/mean".
+Weights = dict[str, Any]
+DEFAULT_THRESHOLD = 0.2
+
+
+@dataclass(frozen=True, eq=False)
+class Model:
+    architecture: Architecture
+    classes: tuple[str, ...]
+    weights: Weights
+    threshold: float = DEFAULT_THRESHOLD
+    validation_map: float | None = None
+    precision: Precision = "auto"
+
+
+def flatten(variables: Variables) -> Weights:
+    return traverse_util.flatten_dict(variables, sep="/")
+
+
+def nest(weights: Weights) -> Variables:
+    return traverse_util.unflatten_dict(weights, sep="/")
+
+
+def in_backbone(name: str) -> bool:
+    return name.split("/")[1] == "backbone"
+
+
+def backbone_of(weights: Weights) -> Weights:
+    return {name: value for name, value in weights.items() if in_backbone(name)}
+
+
+def require_shapes(weights: Weights, expected: Weights, source: str) -> None:
+    for name, wanted in expected.items():
+        if name not in weights or weights[name].shape != wanted.shape:
+            found = f"has shape {weights[name].shape}" if name in weights else "is missing"
+            raise UserError(
+                f"{source} does not fit the network: {name} {found}, expected {wanted.shape}"
+            )
+
+
+def fold_batch_norm(weights: Weights) -> Weights:
+    """The same function for prediction, with each batch norm merged into its convolution."""
+    folded = dict(weights)
+    for name in weights:
+        if name.startswith("batch_stats/") and name.endswith("/norm/mean"):
+            layer = name.removeprefix("batch_stats/").removesuffix("/norm/mean")
+            mean, variance = folded.pop(name), folded.pop(f"batch_stats/{layer}/norm/var")
+            factor = folded.pop(f"params/{layer}/norm/scale") / np.sqrt(
+                variance + BATCH_NORM_EPSILON
+            )
+            folded[f"params/{layer}/kernel"] = weights[f"params/{layer}/kernel"] * factor
+            folded[f"params/{layer}/bias"] = folded.pop(f"params/{layer}/norm/bias") - mean * factor
+    return folded
+
+
+def for_prediction(weights: Weights, forms: Forms) -> Variables:
+    """Variables with no work left to do on them at each call: folded, and in their final type."""
+
+    def cast(name: str, value: np.ndarray) -> np.ndarray:
+        if not name.endswith("/kernel"):
+            return value
+        dtype = forms.dtype if value.ndim == 4 else forms.factor_dtype
+        return value.astype(dtype, order="C", copy=False)
+
+    return nest({name: cast(name, value) for name, value in fold_batch_norm(weights).items()})
