@@ -1,0 +1,1 @@
+"""Training: the compiled step, what feeds it, and the driver around it."""

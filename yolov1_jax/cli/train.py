@@ -1,0 +1,80 @@
+"""`yolov1 train`."""
+
+import argparse
+import dataclasses
+import logging
+import os
+import shlex
+
+from yolov1_jax import fields, parallel
+from yolov1_jax.config import Config
+from yolov1_jax.data.load import load_dataset
+from yolov1_jax.data.records import Dataset
+from yolov1_jax.training.driver import train
+from yolov1_jax.training.interrupts import Interrupted
+from yolov1_jax.training.recipes import choose_recipe, load_config
+from yolov1_jax.training.run_folder import RunFolder, default_workdir
+
+logger = logging.getLogger(__name__)
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--config", help="a config file or a shipped name; chosen if left out")
+    parser.add_argument("--data", help="a dataset's folder, or tfds:NAME")
+    parser.add_argument("--workdir", help="the run's folder (default: runs/<config or dataset>)")
+    parser.add_argument("--encoding", help="of annotation files that are not UTF-8, such as gbk")
+    parser.add_argument("--set", action="append", default=[], help=argparse.SUPPRESS)
+    parser.epilog = "Change any config field with --config.FIELD=VALUE, as in --config.epochs=10."
+
+
+def run(args: argparse.Namespace) -> int:
+    parallel.start()
+    folder = RunFolder(args.workdir or default_workdir(args.config, args.data))
+    config, dataset = _config_and_dataset(args, folder)
+    try:
+        train(config, dataset, folder)
+    except Interrupted as stop:
+        return 128 + stop.signal_number
+    logger.info("Wrote %s, report.html and detections.jpg. To use the model:", folder.model_file)
+    logger.info(
+        "  yolov1 predict --model %s PICTURES --out predictions", shlex.quote(str(folder.path))
+    )
+    return 0
+
+
+def _config_and_dataset(args: argparse.Namespace, folder: RunFolder) -> tuple[Config, Dataset]:
+    changes = dict(change.partition("=")[::2] for change in args.set)
+    changes |= {name: value for name in ("data", "encoding") if (value := getattr(args, name))}
+    # A recipe is chosen once: a run that is resumed keeps its own.
+    base = load_config(args.config) if args.config else folder.config() if folder.exists() else None
+    config = fields.replace_fields(base or load_config("custom"), changes)
+
+    dataset = load_dataset(config.data, encoding=config.encoding or None)
+    for note in dataset.notes:
+        logger.info(note)
+    if dataset.problems:
+        command = f"yolov1 check {shlex.quote(config.data)}"
+        logger.warning(
+            "%d problem(s) in the data; `%s` lists them.", len(dataset.problems), command
+        )
+    if base is None:
+        config = fields.replace_fields(choose_recipe(dataset), changes)
+    if os.path.exists(config.data):  # `eval` must find the data from any folder
+        config = dataclasses.replace(config, data=os.path.abspath(config.data))
+    _describe(config)
+    return config, dataset
+
+
+def _describe(config: Config) -> None:
+    logger.info(
+        "Recipe: %s%s at %d px, a %s head on a %d×%d grid, %d epochs in batches of %d, flips %s.",
+        "frozen " if config.backbone.frozen else "",
+        config.backbone.name,
+        config.image_size,
+        config.head.kind,
+        config.grid.size,
+        config.grid.size,
+        config.epochs,
+        config.batch_size,
+        "on" if config.augment.flip else "off",
+    )

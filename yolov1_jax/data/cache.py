@@ -1,0 +1,117 @@
+"""Rows of bytes, computed once and then memory-mapped: decoded images, or their features."""
+
+import contextlib
+import hashlib
+import logging
+import math
+import os
+import shutil
+from collections.abc import Callable, Iterable, Sequence
+from pathlib import Path
+from typing import Protocol
+
+import filelock
+import numpy as np
+
+from yolov1_jax.data.images import read_square
+from yolov1_jax.data.records import Record
+from yolov1_jax.prefetch import ordered_map
+from yolov1_jax.progress import track
+from yolov1_jax.storage import cache_folder, replacing
+
+logger = logging.getLogger(__name__)
+_VERSION = 1  # raise it when the same key would give other bytes
+_SPARE_DISK = 2e9
+
+
+class Rows(Protocol):
+    """A uint8 array, or something that stands in for one."""
+
+    @property
+    def shape(self) -> tuple[int, ...]: ...
+
+    def __getitem__(self, index: int, /) -> np.ndarray: ...
+
+
+class DecodedImages:
+    """Rows that are decoded whenever they are read."""
+
+    def __init__(self, records: Sequence[Record], size: int) -> None:
+        self._records = records
+        self.shape = (len(records), size, size, 3)
+
+    def __getitem__(self, index: int, /) -> np.ndarray:
+        image = self._records[index].image
+        assert image is not None
+        return read_square(image, self.shape[1])[0]
+
+
+def take(rows: Rows, indices: Iterable[int]) -> np.ndarray:
+    return np.stack([rows[index] for index in indices])
+
+
+def digest(*parts: object) -> str:
+    """A key for arrays, and for anything else whose `repr` says what it is."""
+    hasher = hashlib.sha256()
+    for part in parts:
+        hasher.update(part.tobytes() if isinstance(part, np.ndarray) else repr(part).encode())
+    return hasher.hexdigest()[:32]
+
+
+def images_key(records: Sequence[Record], size: int) -> str:
+    return digest(size, *(record.image and record.image.fingerprint() for record in records))
+
+
+def image_rows(records: Sequence[Record], size: int, budget: float) -> Rows:
+    """The records' pictures, from the cache if they fit `budget` bytes and the disk."""
+    decoded = DecodedImages(records, size)
+
+    def decode_all() -> Iterable[np.ndarray]:
+        images = ordered_map(decoded.__getitem__, range(len(records)))
+        return track("Decoding images", images, len(records))
+
+    key, needed = images_key(records, size), math.prod(decoded.shape)
+    if _path(key).exists() or needed <= min(budget, _free_disk() - _SPARE_DISK):
+        return cached_rows(key, decoded.shape, decode_all, budget)
+    logger.info(
+        "The images (%.1f GB) do not fit the cache, so each epoch decodes them.", needed / 1e9
+    )
+    for _ in decode_all():  # an unreadable file is better found now than hours into the run
+        pass
+    return decoded
+
+
+def cached_rows(
+    key: str, shape: tuple[int, ...], compute: Callable[[], Iterable[np.ndarray]], budget: float
+) -> np.ndarray:
+    """The array under `key`, made from `compute`'s pieces if it is not there yet."""
+    path, size = _path(key), math.prod(shape)
+    # A second run that wants the same rows waits here, and then finds them.
+    with filelock.FileLock(path.with_suffix(".lock")):
+        if not path.exists() or path.stat().st_size != size:
+            _evict(path.parent, budget - size)
+            # Written, not mapped: on a full disk a mapping kills the process without a word.
+            with replacing(path) as unfinished, open(unfinished, "wb") as file:
+                for piece in compute():
+                    file.write(np.ascontiguousarray(piece).data)
+        path.touch()
+        return np.asarray(np.memmap(path, np.uint8, "r", shape=shape))
+
+
+def _path(key: str) -> Path:
+    folder = cache_folder() / "rows"
+    folder.mkdir(parents=True, exist_ok=True)
+    return folder / f"{key}.v{_VERSION}.rows"
+
+
+def _free_disk() -> int:
+    return shutil.disk_usage(cache_folder()).free
+
+
+def _evict(folder: Path, allowed: float) -> None:
+    """Delete the least recently used rows. A run that has them mapped can still read them."""
+    with contextlib.suppress(OSError):  # another run may be evicting too
+        for file in sorted(folder.glob("*.rows"), key=os.path.getmtime, reverse=True):
+            allowed -= file.stat().st_size
+            if allowed < 0:
+                file.unlink()

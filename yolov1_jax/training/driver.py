@@ -1,0 +1,122 @@
+"""A whole run, from its dataset to its model file and report."""
+
+import contextlib
+import dataclasses
+import logging
+import zlib
+from functools import partial
+from typing import Any
+
+import jax
+import numpy as np
+
+from yolov1_jax import parallel
+from yolov1_jax.augment import MOSAIC_IMAGES
+from yolov1_jax.checkpoint import Checkpoints
+from yolov1_jax.config import Config
+from yolov1_jax.data.cache import digest
+from yolov1_jax.data.records import Dataset
+from yolov1_jax.errors import UserError
+from yolov1_jax.forms import Forms
+from yolov1_jax.models.network import Architecture, Network
+from yolov1_jax.prefetch import ordered_map
+from yolov1_jax.training import initial
+from yolov1_jax.training.batches import Batches
+from yolov1_jax.training.examples import ExampleSource, training_splits
+from yolov1_jax.training.forecast import warn_if_slow
+from yolov1_jax.training.loop import Loop
+from yolov1_jax.training.metrics_log import MetricsLog
+from yolov1_jax.training.results import Results
+from yolov1_jax.training.run_folder import RunFolder
+from yolov1_jax.training.state import State, from_named_arrays, named_arrays, new_state
+from yolov1_jax.training.step import Constants, TrainStep
+from yolov1_jax.weights.model import Weights, backbone_of
+
+logger = logging.getLogger(__name__)
+
+
+def train(config: Config, dataset: Dataset, folder: RunFolder) -> None:
+    """Train in `folder`, or resume there. Raises `Interrupted` after saving on a signal."""
+    grid = dataclasses.replace(config.grid, classes=len(dataset.classes))
+    config = dataclasses.replace(config, grid=grid)
+    network = Network(Architecture.of(config), Forms.fastest(config.precision))
+    _require_trainable(config, dataset)
+    with contextlib.ExitStack() as stack:
+        if parallel.is_lead():
+            stack.enter_context(folder.locked())
+        summary = _summary(dataset)
+        folder.require_same_run(config, summary)
+        warn_if_slow(config, sum(len(dataset.splits.get(s, ())) for s in training_splits(config)))
+
+        weights = initial.complete(
+            initial.given_weights(config, dataset.classes), network.architecture, config.seed
+        )
+        frozen = backbone_of(weights) if config.backbone.frozen else {}
+        source = ExampleSource(config, dataset, network, frozen)
+        batches = Batches(source.training_views(), config.batch_size, config.seed)
+        results = Results(config, dataset, folder, network, source, frozen)
+
+        parallel.wait_for_hosts()
+        if parallel.is_lead():
+            folder.write_config(config, summary)
+        checkpoints = stack.enter_context(Checkpoints(folder.checkpoints))
+        trained = {name: value for name, value in weights.items() if name not in frozen}
+        state = _starting_state(trained, config, checkpoints)
+        log = stack.enter_context(contextlib.closing(MetricsLog(folder, int(state.step))))
+        counts = np.int32([config.seed, batches.steps_per_epoch, config.epochs])
+        constants = parallel.replicate(Constants({} if source.has_features else frozen, *counts))
+        logger.info(
+            "Training on %d images (%s), on %d × %s, in %s.",
+            source.count,
+            " and ".join(source.splits),
+            jax.device_count(),
+            jax.devices()[0].device_kind,
+            folder.path,
+        )
+
+        step = TrainStep.of(network, config)
+        state = Loop(config, step, constants, batches, checkpoints, log, results).run(state)
+        if not results.validates:
+            results.keep_last(state.average)
+        elif not folder.model_file.exists():  # deleted from a finished run
+            results.validate(state.average)
+        results.report(log.rows)
+
+
+def _starting_state(weights: Weights, config: Config, checkpoints: Checkpoints) -> State:
+    fresh = partial(new_state, settings=config.optimizer)
+    if checkpoints.latest_step is None:
+        return parallel.replicate(jax.jit(fresh)(weights))
+    logger.info("Resuming from step %d.", checkpoints.latest_step)
+    like = jax.eval_shape(fresh, weights)
+    return parallel.replicate(from_named_arrays(checkpoints.restore(named_arrays(like)), like))
+
+
+def _require_trainable(config: Config, dataset: Dataset) -> None:
+    if not any(dataset.splits.get(split) for split in training_splits(config)):
+        raise UserError(f"{dataset.name} has no training images; see `yolov1 check {config.data}`")
+    devices = jax.device_count()
+    unit = devices * (MOSAIC_IMAGES if config.augment.mosaic else 1)
+    if config.batch_size % unit:
+        mosaics = " and mosaics of four" if config.augment.mosaic else ""
+        raise UserError(
+            f"batch_size is {config.batch_size}, but {devices} device(s){mosaics} need a multiple "
+            f"of {unit}; add --config.batch_size={-(-config.batch_size // unit) * unit}"
+        )
+
+
+def _summary(dataset: Dataset) -> dict[str, Any]:
+    """What a resumed run must find unchanged. It holds no path or date, so the data may move."""
+    summary: dict[str, Any] = {"classes": list(dataset.classes)}
+    for split in ("train", "val"):
+        records = dataset.splits.get(split, [])
+        pictures = ordered_map(lambda r: r.image and zlib.crc32(r.image.read_bytes()), records)
+        summary[split] = {
+            "images": len(records),
+            "objects": sum(len(record.labels) for record in records),
+            "labels_checksum": digest(
+                *(x for r in records for x in (r.boxes.astype(np.float32), r.labels, r.difficult))
+            ),
+            "pictures_checksum": digest(*pictures),
+        }
+    return summary

@@ -1,0 +1,73 @@
+"""The weights that a run starts from: random, pretrained or an earlier model's."""
+
+import logging
+
+import jax
+import numpy as np
+
+from yolov1_jax.config import Config
+from yolov1_jax.errors import UserError
+from yolov1_jax.models.head import OUTPUT_LAYERS
+from yolov1_jax.models.network import Architecture, Network, blank_image, variable_shapes
+from yolov1_jax.weights import pretrained
+from yolov1_jax.weights.model import Weights, backbone_of, flatten, require_shapes
+from yolov1_jax.weights.model_file import load_model
+
+logger = logging.getLogger(__name__)
+
+
+def given_weights(config: Config, classes: tuple[str, ...]) -> Weights:
+    """The initial weights that come from a file."""
+    architecture = Architecture.of(config)
+    shapes = flatten(variable_shapes(architecture))
+    if config.init_from:
+        return _from_earlier_model(config.init_from, architecture, classes, shapes)
+    source = pretrained.weights_source(config.backbone)
+    if source is None:
+        return {}
+    weights = pretrained.read_backbone(architecture.backbone, pretrained.locate(source))
+    expected = backbone_of(shapes)
+    if architecture.spec.family == "darknet":  # only its first layers are pretrained
+        expected = {name: shape for name, shape in expected.items() if name in weights}
+    require_shapes(weights, expected, source)
+    if extra := weights.keys() - expected.keys():
+        raise UserError(f"{source} is not a {architecture.backbone}: it also has {min(extra)}")
+    logger.info("Backbone: %s from %s.", architecture.backbone, source)
+    return weights
+
+
+def complete(given: Weights, architecture: Architecture, seed: int) -> Weights:
+    """`given`, and random weights for the rest, on the host."""
+
+    def missing(key: jax.Array) -> Weights:
+        weights = flatten(Network(architecture).init(key, blank_image(architecture)))
+        return {name: value for name, value in weights.items() if name not in given}
+
+    return given | jax.device_get(jax.jit(missing)(jax.random.key(seed)))
+
+
+def _from_earlier_model(
+    source: str, architecture: Architecture, classes: tuple[str, ...], shapes: Weights
+) -> Weights:
+    earlier = load_model(source)
+    if earlier.architecture.backbone != architecture.backbone:
+        raise UserError(
+            f"{source} has the backbone {earlier.architecture.backbone}, and this run has "
+            f"{architecture.backbone}; add --config.backbone.name={earlier.architecture.backbone}"
+        )
+    weights = {
+        name: np.asarray(value)
+        for name, value in earlier.weights.items()
+        if name in shapes and value.shape == shapes[name].shape
+    }
+    logger.info("Starting from %s.", source)
+    if earlier.classes != classes or earlier.architecture.output_units != architecture.output_units:
+        outputs = tuple(f"params/head/{layer}/" for layer in OUTPUT_LAYERS)
+        weights = {name: value for name, value in weights.items() if not name.startswith(outputs)}
+        logger.info("Its classes or outputs differ, so the output layer starts afresh.")
+    unfit = {name.split("/")[2] for name in shapes.keys() - weights.keys()} - set(OUTPUT_LAYERS)
+    if unfit:
+        logger.info(
+            "These layers have other shapes, and start afresh: %s.", ", ".join(sorted(unfit))
+        )
+    return weights

@@ -1,0 +1,107 @@
+"""What a run leaves: its model file, chosen on validation data if there is any, and its report."""
+
+import dataclasses
+import logging
+from typing import Any
+
+import jax
+import numpy as np
+
+from yolov1_jax import metrics, parallel
+from yolov1_jax.config import Config
+from yolov1_jax.data.records import Dataset
+from yolov1_jax.detector import Detector
+from yolov1_jax.drawing import contact_sheet
+from yolov1_jax.evaluation import detect_rows
+from yolov1_jax.models.network import Network
+from yolov1_jax.report import write_report
+from yolov1_jax.storage import replacing
+from yolov1_jax.training.examples import ExampleSource
+from yolov1_jax.training.run_folder import RunFolder
+from yolov1_jax.weights.model import DEFAULT_THRESHOLD, Model, Weights, for_prediction, in_backbone
+from yolov1_jax.weights.model_file import load_model, save_model
+from yolov1_jax.weights.pretrained import weights_source
+
+logger = logging.getLogger(__name__)
+_SAMPLES = 12
+
+
+class Results:
+    def __init__(
+        self,
+        config: Config,
+        dataset: Dataset,
+        folder: RunFolder,
+        network: Network,
+        source: ExampleSource,
+        frozen: Weights,
+    ) -> None:
+        self._config, self._dataset, self._folder = config, dataset, folder
+        self._network, self._source, self._frozen = network, source, frozen
+        self.validates = "val" not in source.splits and bool(dataset.splits.get("val"))
+        self._validation = source.examples("val") if self.validates else None
+        # The model file is the one record of the best score, so the two cannot disagree.
+        has_best = self.validates and folder.model_file.exists()
+        self._best = (load_model(folder.model_file).validation_map or 0.0) if has_best else 0.0
+
+    def validate(self, average: Weights) -> float:
+        """Score these weights on `val`, and keep them as the model if none scored higher."""
+        model = self._model(average)
+        found, truths, score = self._score(model, "val")
+        if score >= self._best:
+            self._best = score
+            threshold = metrics.best_f1_threshold(found, truths) or DEFAULT_THRESHOLD
+            self._save(dataclasses.replace(model, threshold=threshold, validation_map=score))
+        return score
+
+    def keep_last(self, average: Weights) -> None:
+        self._save(self._model(average))
+
+    def report(self, history: list[dict[str, Any]]) -> None:
+        """Describe the saved model, on data that it was not trained on if there is any."""
+        parallel.wait_for_hosts()
+        model = load_model(self._folder.model_file)
+        unseen = "val" if self.validates else "test"
+        split = unseen if self._dataset.splits.get(unseen) else "train"
+        found, _, score = self._score(model, split)
+        logger.info("mAP on %s: %.4f (%s)", split, score, self._dataset.protocol)
+        if not parallel.is_lead():
+            return
+        folder, detector = self._folder.path, Detector(model)
+        write_report(
+            folder,
+            dataset=self._dataset,
+            split=split,
+            found=found,
+            history=history,
+            detector=detector,
+        )
+        samples = [record.image for record in self._dataset.splits[split][:_SAMPLES]]
+        sheet = contact_sheet([detector(image).draw() for image in samples if image])
+        with replacing(folder / "detections.jpg") as unfinished, unfinished.open("wb") as file:
+            sheet.save(file, "JPEG", quality=90)
+
+    def _model(self, average: Weights) -> Model:
+        weights = self._frozen | jax.tree.map(np.array, jax.device_get(average))
+        return Model(
+            self._network.architecture,
+            self._dataset.classes,
+            weights,
+            precision=self._config.precision,
+        )
+
+    def _score(self, model: Model, split: str) -> tuple[metrics.Found, metrics.Truths, float]:
+        records, weights = self._dataset.splits[split], model.weights
+        if self._source.has_features:
+            weights = {name: value for name, value in weights.items() if not in_backbone(name)}
+        examples = self._validation or self._source.examples(split)
+        variables = for_prediction(weights, self._network.forms)
+        found = detect_rows(self._network, variables, examples.inputs, records)
+        truths = metrics.Truths.from_records(records)
+        aps = metrics.average_precisions(found, truths, len(model.classes), self._dataset.protocol)
+        return found, truths, float(np.nan_to_num(metrics.mean_ap(aps)))
+
+    def _save(self, model: Model) -> None:
+        if parallel.is_lead():
+            named = weights_source(self._config.backbone) if self._config.head_only_file else None
+            save_model(model, self._folder.model_file, named)

@@ -1,0 +1,118 @@
+"""A run's folder: its files, and the guards that keep one run from overwriting another."""
+
+import contextlib
+import dataclasses
+import json
+import os
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import filelock
+from etils import epath
+
+from yolov1_jax import fields
+from yolov1_jax.config import Config
+from yolov1_jax.data.cache import digest
+from yolov1_jax.errors import UserError
+from yolov1_jax.storage import cache_folder, replacing
+from yolov1_jax.weights.model_file import MODEL_FILE
+
+# These do not change what is learned. `data` may move, as its contents are compared instead.
+_FREE_FIELDS = {"data", "encoding", "log_every", "checkpoint_seconds", "cache_gigabytes"}
+_SUMMARY = "dataset"
+
+
+def default_workdir(config: str | None, data: str | None) -> str:
+    """`runs/` and the name of the config or, without one, of the dataset."""
+    if config:
+        return f"runs/{Path(config).stem}"
+    if not data:
+        raise UserError("give --config NAME, --data PATH or both")
+    if data.startswith("tfds:"):
+        return f"runs/{data.removeprefix('tfds:').replace('/', '')}"
+    path = Path(data).resolve()
+    return f"runs/{path.parent.name if path.is_file() else path.name}"
+
+
+class RunFolder:
+    def __init__(self, path: epath.PathLike) -> None:
+        self.path = epath.Path(os.path.expanduser(path))
+        self.config_file = self.path / "config.json"
+        self.metrics_file = self.path / "metrics.jsonl"
+        self.model_file = self.path / MODEL_FILE
+        self.checkpoints = self.path / "checkpoints"
+
+    def exists(self) -> bool:
+        return self.config_file.exists()
+
+    def config(self) -> Config:
+        stored = self._stored()
+        stored.pop(_SUMMARY, None)
+        try:
+            return fields.replace_fields(Config(), fields.flatten(stored))
+        except UserError as error:
+            raise UserError(
+                f"{self.config_file} is from another program or release: {error}"
+            ) from error
+
+    def history(self) -> list[dict[str, Any]]:
+        """The rows of `metrics.jsonl`, without a last one that was cut short."""
+        text = self.metrics_file.read_text() if self.metrics_file.exists() else ""
+        return [json.loads(line) for line in text.split("\n")[:-1]]
+
+    @contextlib.contextmanager
+    def locked(self) -> Iterator[None]:
+        """Keep other runs out. The lock goes with its process, so a killed run leaves none."""
+        if "://" in str(self.path):  # a bucket has no locks, so this guards one machine only
+            lock = filelock.FileLock(cache_folder() / f"{digest(str(self.path))}.lock")
+        else:
+            lock = filelock.FileLock(self.path / ".lock")
+        try:
+            held = lock.acquire(blocking=False)
+        except filelock.Timeout:
+            raise UserError(
+                f"another run is using {self.path}; wait for it, or choose another --workdir"
+            ) from None
+        with held:
+            yield
+
+    def require_same_run(self, config: Config, dataset: dict[str, Any]) -> None:
+        """Refuse to go on in a folder that holds the results of other settings or data."""
+        if not self._has_results():
+            return
+        if not self.exists():
+            raise UserError(f"{self.path} has a model but no config.json; choose another --workdir")
+        earlier = self.config()
+        old = fields.flatten(earlier) | fields.flatten({_SUMMARY: self._stored().get(_SUMMARY, {})})
+        new = fields.flatten(config) | fields.flatten({_SUMMARY: dataset})
+        free = _FREE_FIELDS | ({"epochs"} if config.epochs > earlier.epochs else set())
+        changes = [
+            f"  {name}: {old.get(name)} -> {new.get(name)}"
+            for name in sorted((old.keys() | new.keys()) - free)
+            if old.get(name) != new.get(name)
+        ]
+        if changes:
+            raise UserError(
+                "\n".join([f"{self.path} holds a run with other settings or data:", *changes])
+                + "\nTo resume it, undo these changes (epochs may be raised). To start afresh, give "
+                f"another --workdir or delete the folder. To build on its model, give another "
+                f"--workdir and --config.init_from={self.path}."
+            )
+
+    def write_config(self, config: Config, dataset: dict[str, Any]) -> None:
+        with replacing(self.config_file) as unfinished:
+            stored = dataclasses.asdict(config) | {_SUMMARY: dataset}
+            unfinished.write_text(json.dumps(stored, indent=2) + "\n")
+
+    def _has_results(self) -> bool:
+        saved = self.checkpoints.exists() and any(
+            x.name.isdigit() for x in self.checkpoints.iterdir()
+        )
+        return saved or self.model_file.exists()
+
+    def _stored(self) -> dict[str, Any]:
+        try:
+            return dict(json.loads(self.config_file.read_bytes()))
+        except (TypeError, ValueError) as error:
+            raise UserError(f"{self.config_file} is damaged: {error}") from error

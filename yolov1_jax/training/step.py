@@ -1,0 +1,96 @@
+"""The one compiled step: augment, encode, predict, take the loss and update."""
+
+import dataclasses
+import functools
+from collections.abc import Callable
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import optax
+from jax import Array
+
+from yolov1_jax.augment import Augment, Scene, random_augment, shuffle_objects
+from yolov1_jax.config import Config, Optimizer
+from yolov1_jax.loss import Loss, LossTerms, loss_terms
+from yolov1_jax.models.network import Network
+from yolov1_jax.parallel import AXIS
+from yolov1_jax.targets import encode_targets
+from yolov1_jax.training.optimizer import descent, learning_rate
+from yolov1_jax.training.state import State
+from yolov1_jax.weights.model import Weights, flatten, nest
+
+# What a step reports, as one array.
+METRICS = (*LossTerms._fields, "gradient_norm", "learning_rate")
+
+
+class Constants(NamedTuple):
+    """Fixed for a run, but passed as arrays, so that runs can share one compiled step."""
+
+    frozen: Weights  # a frozen backbone; empty if there is none or its features are cached
+    seed: Array
+    steps_per_epoch: Array
+    epochs: Array
+
+
+@dataclasses.dataclass(frozen=True)
+class TrainStep:
+    network: Network
+    loss: Loss
+    augment: Augment
+    optimizer: Optimizer
+
+    @classmethod
+    def of(cls, network: Network, config: Config) -> "TrainStep":
+        return cls(network, config.loss, config.augment, config.optimizer)
+
+    def __call__(self, state: State, constants: Constants, batch: Scene) -> tuple[State, Array]:
+        """One update from this device's share of a batch of images or of packed features."""
+        grid = self.network.architecture.grid
+        augment_keys, shuffle_keys, dropout_keys = _keys(
+            constants.seed, state.step, len(batch.image)
+        )
+        if batch.image.ndim == 4:
+            batch = random_augment(augment_keys, batch, self.augment, self.network.forms)
+        targets = encode_targets(*jax.vmap(shuffle_objects)(shuffle_keys, *batch[1:]), grid)
+
+        def objective(params: Weights) -> tuple[Array, tuple[Array, Weights]]:
+            predictions, updated = self.network.apply(
+                nest(constants.frozen | params | state.batch_stats),
+                batch.image,
+                dropout_keys,
+                train=not constants.frozen,
+                mutable="batch_stats",
+            )
+            terms = jnp.stack(loss_terms(predictions, targets, grid, self.loss)).mean(axis=1)
+            statistics = flatten(updated)
+            return terms.sum(), (terms, {name: statistics[name] for name in state.batch_stats})
+
+        gradients, (terms, batch_stats) = jax.grad(objective, has_aux=True)(state.params)
+        # Batch normalisation has already averaged its statistics over the devices.
+        gradients, terms = jax.lax.pmean((gradients, terms), AXIS)
+
+        rate = learning_rate(
+            self.optimizer, state.step / constants.steps_per_epoch, constants.epochs
+        )
+        updates, optimizer = descent(self.optimizer).update(
+            gradients, state.optimizer, state.params
+        )
+        params = jax.tree.map(lambda old, update: old + rate * update, state.params, updates)
+        # Early on the average is short, so that it does not dwell on the initial weights.
+        decay = jnp.minimum(self.optimizer.average_decay, (1 + state.step) / (10 + state.step))
+        average = optax.incremental_update(params | batch_stats, state.average, 1 - decay)
+        metrics = jnp.append(terms, jnp.stack([optax.tree.norm(gradients), rate]))
+        return State(state.step + 1, params, batch_stats, optimizer, average), metrics
+
+
+@functools.cache
+def compile_step(step: TrainStep) -> Callable[[State, Constants, Scene], tuple[State, Array]]:
+    return jax.pmap(step, AXIS, in_axes=(None, None, 0), out_axes=None, donate_argnums=0)
+
+
+def _keys(seed: Array, step: Array, count: int) -> Array:
+    """(3, count) keys. They follow an image's place in the whole batch, not its device."""
+    places = jax.lax.axis_index(AXIS) * count + jnp.arange(count)
+    key = jax.random.fold_in(jax.random.key(seed), step)
+    return jax.vmap(lambda place: jax.random.split(jax.random.fold_in(key, place), 3))(places).T
