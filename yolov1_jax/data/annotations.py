@@ -114,8 +114,9 @@ def _normalise(
     """The box in [0, 1], or None, and what is wrong with it."""
     xmin, ymin, xmax, ymax = box
     if xmax < xmin or ymax < ymin:
-        cause = "swapped corners" if units == "pixels from 1" else "a negative width or height"
-        cause += ", or a size written for a corner" if units == "pixels from 1" else ""
+        cause = "a negative width or height"
+        if units == "pixels from 1":
+            cause = "swapped corners, or a size written in place of a corner"
         return None, f"is inverted, probably from {cause}. It is left out."
     if xmax == xmin or ymax == ymin:
         return None, _NO_AREA

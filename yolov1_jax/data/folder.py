@@ -14,6 +14,7 @@ from yolov1_jax.data.splits import KIND_WORDS, split_of_name, split_of_path, wor
 # A path inside the folder, as its parts: `pathlib` would take most of the time on large datasets.
 Entry: TypeAlias = tuple[str, ...]
 
+_VAL_SPELLINGS = {"valid": "val", "validation": "val"}
 _SKIPPED_FOLDERS = {"__macosx", "@eadir", "segmentationclass", "segmentationobject"}
 
 
@@ -124,41 +125,43 @@ class Finder:
     """Looks entries up by the end of their path, because its start is often another computer's."""
 
     def __init__(self, entries: Iterable[Entry]) -> None:
+        self._entries = set(entries)
+        self._splits = set(map(_split_of, self._entries))
         self._by_ending: dict[Entry, list[Entry]] = defaultdict(list)
-        self._whole: dict[Entry, Entry] = {}
-        self._splits = set()
-        for entry in entries:
+        self._by_place: dict[Entry, list[Entry]] = defaultdict(list)
+        for entry in self._entries:
             key = _search_key(entry)
-            self._whole[entry] = entry
-            self._whole.setdefault(key, entry)
-            self._splits.add(split_of_path(entry))
+            self._by_place[_place(entry[:-1]) + key[-1:]].append(entry)
             for start in range(len(key)):
                 self._by_ending[key[start:]].append(entry)
 
     def find(self, written: str, near: Entry, split: str | None = None) -> Entry | None:
-        """The one entry that `written` can mean, or None."""
+        """The one entry that a file in the folder `near`, describing `split`, can mean."""
         parts = parts_of(written)
+        if near + parts in self._entries:
+            return near + parts
         key = _search_key(parts)
-        if found := self._whole.get(near + parts) or self._whole.get(_search_key(near) + key):
-            return found
-        split = split_of_path(parts[-3:]) or split
-        for start in range(len(key)):
-            if found_all := self._by_ending.get(key[start:]):
-                return self._choose(found_all, near, split, whole_name=start == 0)
+        split = _split_of(parts[-3:]) or split
+        place = _place(near + parts[:-1])
+        endings = (self._by_ending.get(key[start:]) for start in range(len(key)))
+        for entries in (
+            self._by_place.get((*place, split or "", *key[-1:])),
+            self._by_place.get(place + key[-1:]),
+            next(filter(None, endings), None),
+        ):
+            # Where the split has a folder, a namesake outside it is something else.
+            if entries and split and split in self._splits:
+                entries = [entry for entry in entries if _split_of(entry) == split]
+            elif entries and split and split == _split_of(parts[-3:]):
+                entries = [entry for entry in entries if _split_of(entry) is None]
+            if entries and len(entries) == 1:
+                return entries[0]
         return None
 
-    def _choose(
-        self, entries: list[Entry], near: Entry, split: str | None, whole_name: bool
-    ) -> Entry | None:
-        # A namesake in another split's folder is another picture, unless it is the only home.
-        if split and (split in self._splits or not whole_name):
-            entries = [e for e in entries if split_of_path(e) == split] or [
-                e for e in entries if split_of_path(e) in (None, "trainval")
-            ]
-        if len(entries) > 1:
-            place = _place(near)
-            entries = [e for e in entries if _place(e[:-1]) == place]
-        return entries[0] if len(entries) == 1 else None
+
+def _split_of(entry: Entry) -> str | None:
+    is_picture = entry and suffix(entry[-1]) in IMAGE_SUFFIXES
+    return split_of_path(entry[:-1] if is_picture else entry)
 
 
 def _walk(root: Path) -> Iterable[Entry]:
@@ -192,9 +195,6 @@ def _may_share_split(label: Entry, image: Entry) -> bool:
 
 def _search_key(parts: Entry) -> Entry:
     return tuple(_VAL_SPELLINGS.get(part, part) for part in map(fold, parts))
-
-
-_VAL_SPELLINGS = {"valid": "val", "validation": "val"}
 
 
 @lru_cache(maxsize=4096)

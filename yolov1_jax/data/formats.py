@@ -61,22 +61,29 @@ def _read_folder(folder: Folder, encoding: str | None) -> tuple[Folder, Reading]
         except UserError as error:
             refusals.append((len(evidence[reader]), error))
     has_yaml = bool(folder.files(*YAML_SUFFIXES))
-    readings.sort(key=lambda r: (_labelled(r), has_yaml and "YOLO" in r.format), reverse=True)
-    for files, error in refusals:
+    readings.sort(key=lambda reading: _rank(reading, has_yaml), reverse=True)
+    for files, refusal in refusals:
         if not readings or files >= _labelled(readings[0]):
-            raise error
-        readings[0].notes.append(f"Files of another format are not read: {error}")
+            raise refusal
+        readings[0].notes.append(f"Files of another format are not read: {refusal}")
     best, *others = readings
     for other in filter(_labelled, others):
         best.notes.append(
-            f"{_labelled(other):,} pictures also have {other.format} labels, which are not read."
+            f"{_labelled(other):,} pictures have {other.format} labels, which are not read."
         )
     return folder, best
 
 
 def _labelled(reading: Reading) -> int:
-    annotations = reading.annotations
-    return sum(bool(annotation.objects or annotation.faults) for annotation in annotations)
+    return sum(bool(annotation.objects) for annotation in reading.annotations)
+
+
+def _rank(reading: Reading, has_yaml: bool) -> tuple[int, ...]:
+    """The most labelled pictures win. A tie goes to data.yaml, and then to the first reader."""
+    labelled = _labelled(reading)
+    if not labelled:
+        return 0, len(reading.annotations)
+    return labelled, has_yaml and reading.format.startswith("YOLO")
 
 
 def _refuse_several_datasets(folder: Folder, files_by_format: list[list[Entry]]) -> None:

@@ -22,6 +22,7 @@ IMAGE_SUFFIXES = frozenset(
 # Named, because Pillow would hand some other formats to an outside interpreter.
 _FORMATS = ("JPEG", "PNG", "BMP", "GIF", "PPM", "WEBP", "TIFF", "JPEG2000", "AVIF")
 _ORIENTATION_TAG = 0x0112
+_CLOSING_BYTES = {b"\xff\xd8": b"\xff\xd9", b"\x89P": b"IEND\xaeB`\x82"}
 
 Picture: TypeAlias = ImageSource | str | Path | Image.Image | np.ndarray
 
@@ -42,7 +43,7 @@ class ImageFile:
         status = os.stat(self.path)
         # The change time catches an edit by a tool that puts the modification time back.
         times = f"{status.st_mtime_ns}:{status.st_ctime_ns}"
-        return f"{os.path.abspath(self.path)}:{status.st_size}:{times}"
+        return f"{os.path.abspath(self.path)!r}:{status.st_size}:{times}"
 
 
 @dataclass(frozen=True)
@@ -74,6 +75,15 @@ def read_header(source: ImageSource | str | Path) -> Header:
     """Size and orientation, without decoding any pixels."""
     with _open(source) as image:
         return _header(image)
+
+
+def refuse_if_truncated(path: Path) -> None:
+    """Decode a JPEG or PNG only if it lacks its closing bytes. Other formats have none."""
+    with path.open("rb") as file:
+        start = file.read(2)
+        file.seek(max(0, file.seek(0, os.SEEK_END) - 8))
+        if not file.read().endswith(_CLOSING_BYTES.get(start, b"")):
+            read_image(path, at_least=1)
 
 
 def read_image(source: Picture, at_least: int | None = None) -> tuple[np.ndarray, tuple[int, int]]:

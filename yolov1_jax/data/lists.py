@@ -4,10 +4,11 @@ import re
 from collections import defaultdict
 
 from yolov1_jax.data.annotations import Annotation, Reading
-from yolov1_jax.data.folder import Entry, Folder, fold, parts_of, picture_stem, stem
+from yolov1_jax.data.folder import Entry, Folder, fold, parts_of, picture_stem, stem, suffix
+from yolov1_jax.data.images import IMAGE_SUFFIXES
 from yolov1_jax.data.records import Problem
 from yolov1_jax.data.splits import KIND_WORDS, split_of_name, words_of
-from yolov1_jax.data.text import read_lines
+from yolov1_jax.data.text import MAX_LIST_BYTES, read_lines
 
 
 def find_lists(folder: Folder) -> list[tuple[Entry, str]]:
@@ -34,42 +35,55 @@ def apply_lists(
 ) -> None:
     """Give annotations the splits that list them, and leave out those that no split claims."""
     by_entry = {annotation.entry: annotation for annotation in reading.annotations}
-    by_name = defaultdict(list)
-    for annotation in reading.annotations:
-        by_name[fold(stem(annotation.entry[-1]))].append(annotation)
+    by_name = defaultdict(list)  # under each folder above, because two years may share an id
+    for entry, annotation in by_entry.items() if lists else ():
+        for depth in range(len(entry)):
+            by_name[entry[:depth], fold(stem(entry[-1]))].append(annotation)
+
+    def find(written: str, scope: Entry, split: str) -> Annotation | None:
+        parts = parts_of(written) or ("",)
+        name = fold(picture_stem(parts[-1]))
+        if suffix(written) in IMAGE_SUFFIXES and (
+            image := folder.find_image(written, scope, split)
+        ):
+            return by_entry.get(image)
+        found = by_name.get((scope, name)) or by_name.get(((), name), [])
+        if len(found) > 1 and parts[:-1]:
+            found = [item for item in found if item.entry[-len(parts) : -1] == parts[:-1]]
+        elif len(found) > 1:
+            found = [item for item in found if split in item.splits]
+        return found[0] if len(found) == 1 else None
+
     claims: dict[Annotation, set[str]] = defaultdict(set)
     scopes = set()
     for entry, split in lists:
         folded = [fold(part) for part in entry]
         scope = entry[: folded.index("imagesets")] if "imagesets" in folded else entry[:-1]
-        for number, line in read_lines(folder.path(entry), encoding):
+        for number, line in read_lines(folder.path(entry), encoding, MAX_LIST_BYTES):
             # After the picture may come its label file, or VOC's 1 or -1.
-            for written in (line, line.split()[0]):
-                image = folder.find_image(written, scope, split) if "." in written else None
-                name = fold(picture_stem("".join(parts_of(written)[-1:])))
-                matches = [by_entry[image]] if image in by_entry else []
-                if image is None:
-                    matches = _narrow(by_name.get(name, []), scope, written)
-                if matches or image:
-                    break
-            for annotation in matches:
-                claims[annotation].add(split)
-                scopes.add(scope if annotation.entry[: len(scope)] == scope else ())
-            if not matches and image not in reading.explained:
-                message = f"{line[:80]} is listed, but its labels or its picture were not found."
+            if listed := find(line, scope, split) or find(line.split()[0], scope, split):
+                claims[listed].add(split)
+                scopes.add(scope if listed.entry[: len(scope)] == scope else ())
+            else:
+                message = f"{line[:200]} is listed, but no labelled picture, or several, match it."
                 reading.problems.append(Problem(str(folder.path(entry)), number, message))
     for annotation, splits in claims.items():
         annotation.splits = splits
-    leave_out_unclaimed(reading, scopes)
+    # Without a list for training, the pictures that no list names are all there is to train on.
+    if any(split in ("train", "trainval") for _, split in lists):
+        leave_out_unclaimed(reading, scopes)
 
 
 def leave_out_unclaimed(reading: Reading, scopes: set[Entry]) -> None:
     """Where the user has named the splits' members, what is in none of them is not wanted."""
-    kept, unclaimed = [], []
+    folder_has_pictures = any(annotation.has_image for annotation in reading.annotations)
+    kept: list[Annotation] = []
+    unclaimed: list[Annotation] = []
     for annotation in reading.annotations:
         entry = annotation.entry
         governed = any(entry[:depth] in scopes for depth in range(len(entry)))
-        (unclaimed if governed and not annotation.splits else kept).append(annotation)
+        lost = folder_has_pictures and not annotation.has_image  # reported later, as such
+        (unclaimed if governed and not annotation.splits and not lost else kept).append(annotation)
     reading.annotations = kept
     for annotation in unclaimed:
         reading.explained.add(annotation.entry)
@@ -77,12 +91,3 @@ def leave_out_unclaimed(reading: Reading, scopes: set[Entry]) -> None:
             f"no split lists this picture. Its {len(annotation.objects)} objects are left out."
         )
         reading.problems.append(Problem(annotation.file, None, message))
-
-
-def _narrow(namesakes: list[Annotation], scope: Entry, written: str) -> list[Annotation]:
-    """The one annotation that a name without a suffix means, if that is clear."""
-    if len(namesakes) > 1:
-        namesakes = [item for item in namesakes if item.entry[: len(scope)] == scope]
-    if len(namesakes) > 1 and (folders := parts_of(written)[:-1]):
-        namesakes = [item for item in namesakes if item.entry[-1 - len(folders) : -1] == folders]
-    return namesakes if len(namesakes) == 1 else []

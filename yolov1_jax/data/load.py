@@ -7,7 +7,7 @@ from pathlib import Path
 from yolov1_jax.data.annotations import Annotation, Reading, to_record
 from yolov1_jax.data.folder import Folder, fold, stem
 from yolov1_jax.data.formats import read_any_format
-from yolov1_jax.data.images import Header, ImageFile, read_header
+from yolov1_jax.data.images import Header, ImageFile, read_header, refuse_if_truncated
 from yolov1_jax.data.records import Dataset, Problem, Record
 from yolov1_jax.data.splits import SPLITS, choose_splits, with_validation
 from yolov1_jax.errors import UserError
@@ -18,7 +18,7 @@ _PROBLEMS_IN_A_REFUSAL = 5
 def load_dataset(spec: str, *, encoding: str | None = None, need_images: bool = True) -> Dataset:
     """Read a folder, its `data.yaml` or COCO file, `tfds:voc[/YEAR]`, or generate `shapes`.
 
-    Only headers of pictures are read. Whatever was left out or repaired is in `problems`.
+    Whatever was left out or repaired is in `problems`. Only pictures that look cut are decoded.
     With `need_images=False`, annotations that state their picture's size can do without it.
     """
     spec = os.fspath(spec)
@@ -79,14 +79,17 @@ def _read_headers(
     folder: Folder, annotations: list[Annotation], need_images: bool, problems: list[Problem]
 ) -> dict[Annotation, Header]:
     headers = {}
+    listed = any(annotation.splits for annotation in annotations)
     for annotation in annotations:
         if annotation.has_image:
             path = folder.path(annotation.entry)
             try:
-                headers[annotation] = read_header(path)
+                header = read_header(path)
+                refuse_if_truncated(path)
+                headers[annotation] = header
             except UserError as error:
-                problems.append(Problem(str(path), None, str(error).removeprefix(f"{path}: ")))
-        elif annotation.size and not need_images:
+                problems.append(Problem.about(path, error))
+        elif annotation.size and not need_images and (annotation.splits or not listed):
             width, height = map(round, annotation.size)
             headers[annotation] = Header((width, height))
         else:
@@ -109,10 +112,9 @@ def _name_records(annotations: list[Annotation]) -> dict[Annotation, str]:
         for item in annotations
     }
     uses = Counter(name for names in choices.values() for name in set(names))
-    return {
-        item: next((name for name in names if uses[name] == 1), names[-1])
-        for item, names in choices.items()
-    }
+    ids = {item: min(names, key=lambda name: uses[name] > 1) for item, names in choices.items()}
+    # An archive from another system can leave names that are in no known encoding.
+    return {item: name.encode(errors="backslashreplace").decode() for item, name in ids.items()}
 
 
 def _unlabelled_pictures(folder: Folder, reading: Reading) -> list[Problem]:

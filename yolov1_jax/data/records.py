@@ -37,6 +37,11 @@ class Problem:
     line: int | None
     message: str
 
+    @classmethod
+    def about(cls, file: object, error: Exception) -> "Problem":
+        """From an error whose message starts with the file's name."""
+        return cls(str(file), None, str(error).removeprefix(f"{file}: "))
+
     def __str__(self) -> str:
         return f"{self.file}{f', line {self.line}' if self.line else ''}: {self.message}"
 

@@ -1,9 +1,11 @@
 """Annotation files as text, XML, JSON or YAML, within limits and without running anything."""
 
+import io
 import json
 import math
 import re
 import unicodedata
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -13,10 +15,13 @@ from lxml import etree
 from yolov1_jax.errors import UserError
 
 MIB = 2**20
-MAX_FILE_BYTES = 32 * MIB
+MAX_FILE_BYTES = 16 * MIB  # for one picture's labels
+MAX_LIST_BYTES = 256 * MIB
 MAX_JSON_BYTES = 1024 * MIB
-MAX_YAML_BYTES = MIB
+MAX_YAML_BYTES = MIB // 2
 MAX_YAML_NESTING = 32
+
+_INVISIBLE = re.compile(r"[\x00-\x08\x0e-\x1f\x7f-\x9f\u200b\ufeff\ud800-\udfff]")
 
 
 class Malformed(UserError):
@@ -34,13 +39,19 @@ def read_text(path: Path, encoding: str | None, limit: int = MAX_FILE_BYTES) -> 
         raise _wrong_encoding(path, encoding or "UTF-8") from error
     except LookupError as error:
         raise UserError(f"--encoding {encoding} is unknown. Try gbk, utf-16 or cp1252.") from error
+    if "\0" in text:  # UTF-16 without its mark passes for UTF-8
+        raise _wrong_encoding(path, encoding or "UTF-8")
     return text.removeprefix("\ufeff")
 
 
-def read_lines(path: Path, encoding: str | None) -> list[tuple[int, str]]:
+def read_lines(
+    path: Path, encoding: str | None, limit: int = MAX_FILE_BYTES
+) -> Iterator[tuple[int, str]]:
     """The stripped lines that are neither blank nor a comment, with their numbers."""
-    lines = enumerate(map(str.strip, read_text(path, encoding).splitlines()), start=1)
-    return [(number, line) for number, line in lines if line and not re.match(r"#(\s|$)", line)]
+    lines = io.StringIO(read_text(path, encoding, limit), newline=None)
+    for number, line in enumerate(map(str.strip, lines), start=1):
+        if line and line[:2].strip() != "#":
+            yield number, line
 
 
 def read_xml(path: Path, encoding: str | None) -> etree._Element:
@@ -115,16 +126,14 @@ def to_number(value: object) -> float | None:
 
 def is_set(flag: object) -> bool:
     """Whether a flag such as `difficult` or `iscrowd` is on, in any tool's spelling."""
-    return to_number(flag) == 1 or (isinstance(flag, str) and flag.strip().lower() in _YES)
+    return to_number(flag) == 1 or (
+        isinstance(flag, str) and flag.strip().lower() in ("true", "yes")
+    )
 
 
 def class_name(text: str) -> str:
     """One spelling for names that look the same."""
-    printable = text.encode(errors="replace").decode()
-    return unicodedata.normalize("NFC", " ".join(printable.split()))
-
-
-_YES = ("true", "yes")
+    return unicodedata.normalize("NFC", " ".join(_INVISIBLE.sub("", text).split()))
 
 
 def _read_bytes(path: Path, limit: int) -> bytes:
@@ -132,7 +141,7 @@ def _read_bytes(path: Path, limit: int) -> bytes:
         size = path.stat().st_size
         if size > limit:
             raise UserError(
-                f"{path} holds {size // MIB:,} MiB, past the limit of {limit // MIB:,} MiB for "
+                f"{path} holds {size / MIB:,.1f} MiB, past the limit of {limit / MIB:g} MiB for "
                 "such a file. Split it, or move it out of the dataset."
             )
         return path.read_bytes()

@@ -17,7 +17,7 @@ from yolov1_jax.data.voc import parse_annotation
 from yolov1_jax.errors import UserError
 
 
-class VocBoxes(voc.Voc, skip_registration=True):
+class VocBoxes(voc.Voc, skip_registration=True):  # type: ignore[call-arg]
     """TFDS's VOC, read straight from the archives and without the unlabelled test set of 2012.
 
     It has its own name, so that it never takes the place of a folder that `tfds.load` expects.

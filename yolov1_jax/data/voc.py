@@ -45,15 +45,14 @@ def read_voc(folder: Folder, encoding: str | None) -> Reading:
         lists = [
             (entry, split)
             for entry, split in lists
-            if split != "test" or "VOC2007" not in years or _years(folder, [entry]) in _OWN_TEST
+            if split != "test"
+            or "VOC2007" not in years
+            or _years(folder, [entry]) in ([], ["VOC2007"])
         ]
     if "VOC2007" in years:
         reading.protocol = "voc07"
     apply_lists(reading, folder, lists, encoding)
     return reading
-
-
-_OWN_TEST = (["VOC2007"], [])
 
 
 def parse_annotation(root: etree._Element, file: str, entry: Entry) -> Annotation:

@@ -8,9 +8,8 @@ from yolov1_jax.data.lists import apply_lists, find_lists
 from yolov1_jax.data.records import Problem
 from yolov1_jax.data.splits import split_of_path
 from yolov1_jax.data.text import Malformed, read_lines, to_number
-from yolov1_jax.data.yolo_settings import Settings, is_names_file, read_settings
+from yolov1_jax.data.yolo_settings import MAX_CLASSES, Settings, is_names_file, read_settings
 
-MAX_UNNAMED_CLASSES = 10_000
 _LARGEST_FRACTION = 2.0  # a value past this is in pixels, not an overshoot
 
 
@@ -45,10 +44,11 @@ def read_yolo(folder: Folder, encoding: str | None, chosen: Entry | None = None)
             continue
         path = folder.path(label)
         annotation = Annotation(str(path), pairs.get(label, label), label in pairs, "fractions")
-        names = settings.names_for(label)
+        names = settings.names_for(label, path)
         try:
             for number, line in read_lines(path, encoding):
-                annotation.add(_parse_row(line, names, settings, annotation.file, number))
+                if not line.startswith("#"):
+                    annotation.add(_parse_row(line, names, settings, annotation.file, number))
         except Malformed as error:
             annotation.faults.append(as_problem(error))
         if split := split_of_path(annotation.entry[:-1]) or split_of_path(label[:-1]):
@@ -81,7 +81,7 @@ def _parse_row(
     if len(values) < max(5, len(list(filter(None, fields)))):
         return fault(f"expected five numbers (class, x, y, width, height), found {line[:60]!r}.")
     label, *values = values
-    if label % 1 or not 0 <= label < (float("inf") if names else MAX_UNNAMED_CLASSES):
+    if label % 1 or not 0 <= label < (float("inf") if names else MAX_CLASSES):
         return fault(f"the first number, {label:g}, is not a class id.")
     if names and int(label) not in names:
         return fault(

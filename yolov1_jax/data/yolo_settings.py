@@ -2,6 +2,7 @@
 
 import os
 from dataclasses import dataclass, field
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -13,9 +14,10 @@ from yolov1_jax.data.splits import split_of_name
 from yolov1_jax.data.text import Malformed, class_name, read_lines, read_yaml, to_number
 from yolov1_jax.errors import UserError
 
+MAX_CLASSES = 10_000
 YAML_SUFFIXES = (".yaml", ".yml")
 _NAMES_FILES = (  # the most trusted first
-    *("classes.txt", "_darknet.labels", "class_names.txt", "classes.names.txt", "names.txt"),
+    *("classes.txt", "_darknet.labels", "class_names.txt", "names.txt"),
     *("label_list.txt", "labels.txt", "class.txt", "predefined_classes.txt"),
 )
 
@@ -33,12 +35,18 @@ class Settings:
         names = (names[label] for names in self.names.values() for label in sorted(names))
         return list(dict.fromkeys(names))
 
-    def names_for(self, label: Entry) -> dict[int, str] | None:
+    def names_for(self, label: Entry, path: Path) -> dict[int, str] | None:
         """LabelImg writes a list into each folder, and their orders can differ."""
         for depth in reversed(range(len(label))):
             if label[:depth] in self.names:
                 return self.names[label[:depth]]
-        return next(iter(self.names.values()), None)
+        first = next(iter(self.names.values()), None)
+        if any(names != first for names in self.names.values()):
+            raise UserError(
+                f"{path}: the dataset has several different class lists, and none is in this "
+                "file's folder or above it. Put the right one there, as classes.txt."
+            )
+        return first
 
     def apply_folders(self, reading: Reading, folder: Folder) -> list[tuple[Entry, str]]:
         """Give annotations the splits whose folders hold them, and return the lists."""
@@ -62,12 +70,9 @@ class Settings:
         for annotation in reading.annotations:
             entry = annotation.entry
             holders = [claims[entry[:n]] for n in range(len(entry)) if entry[:n] in claims]
-            if annotation.has_image:  # a folder's name still counts for a split that was not found
-                annotation.splits = set(holders[-1]) if holders else annotation.splits - declared
+            # A folder's name still counts for a split that is not declared, or was not found.
+            annotation.splits = set(holders[-1]) if holders else annotation.splits - declared
         if "train" in declared and not lists:
-            lost = [annotation for annotation in reading.annotations if not annotation.has_image]
-            for annotation in lost:
-                annotation.splits.add("train")  # reported later, for the cause that matters more
             leave_out_unclaimed(reading, {()})
         return lists
 
@@ -90,12 +95,10 @@ def read_settings(
         settings.sources = _sources(content)
         listed = {fold(parts_of(path)[-1]) for _, path in settings.sources if parts_of(path)}
         settings.list_files = {e for e in folder.files(".txt") if fold(e[-1]) in listed}
-    if not settings.names:
-        files = filter(is_names_file, folder.files(".names", ".labels", ".txt"))
-        for entry in sorted(files, key=_trust):
-            lines = read_lines(folder.path(entry), encoding)
-            if lines and entry[:-1] not in settings.names:
-                settings.names[entry[:-1]] = dict(enumerate(class_name(n) for _, n in lines))
+    if settings.names:
+        reading.problems += _contradictions(folder, encoding, settings)
+    else:
+        settings.names = _read_names_files(folder, encoding)
     if any(len(set(names.values())) < len(names) for names in settings.names.values()):
         reading.notes.append("Several class ids share a name, and count as one class.")
     if len({tuple(names.items()) for names in settings.names.values()}) > 1:
@@ -123,6 +126,10 @@ def _read_descriptions(
     folder: Folder, encoding: str | None, chosen: Entry | None
 ) -> dict[Entry, dict[str, Any]]:
     """The outermost YAML files that describe a dataset: one, or one for each merged export."""
+
+    def meaning(content: dict[str, Any], entry: Entry) -> object:
+        return _sources(content), _parse_names(content.get("names"), folder.path(entry))
+
     found: dict[Entry, dict[str, Any]] = {}
     files = [chosen] if chosen else folder.files(*YAML_SUFFIXES)
     for entry in sorted(
@@ -136,7 +143,7 @@ def _read_descriptions(
             if chosen:
                 raise Malformed(folder.path(entry), None, "it has no `names` and no `train`.")
             continue
-        if rival and content != found[rival]:
+        if rival and meaning(content, entry) != meaning(found[rival], rival):
             raise UserError(
                 f"{folder.path(rival)} and {entry[-1]} both describe this dataset. "
                 "Give the path of the one to use."
@@ -171,6 +178,48 @@ def _parse_names(written: object, path: Path) -> dict[int, str]:
     return names
 
 
-def _trust(entry: Entry) -> tuple[int, int]:
-    name = fold(entry[-1])
-    return len(entry), _NAMES_FILES.index(name) if name in _NAMES_FILES else -1
+def _read_names_files(folder: Folder, encoding: str | None) -> dict[Entry, dict[int, str]]:
+    """The most trusted list of each folder. Darknet's folder also holds other datasets' lists."""
+    files = list(filter(is_names_file, folder.files(".names", ".labels", ".txt")))
+    declared = {
+        fold(name)
+        for entry in folder.files(".data")
+        for _, line in read_lines(folder.path(entry), encoding)
+        if line.startswith("names")
+        for name in parts_of(line.partition("=")[2])[-1:]
+    }
+    ranking = [*(declared if len(declared) == 1 else ()), "obj.names", *_NAMES_FILES]
+    ranks = {e: ranking.index(n) if (n := fold(e[-1])) in ranking else len(ranking) for e in files}
+    chosen: dict[Entry, Entry] = {}
+    names: dict[Entry, dict[int, str]] = {}
+    for entry in sorted(files, key=lambda entry: (len(entry), ranks[entry])):
+        first = chosen.setdefault(entry[:-1], entry)
+        if ranks[first] == ranks[entry]:
+            listed = _read_names(folder.path(entry), encoding)
+            if names.setdefault(entry[:-1], listed) != listed:
+                raise UserError(
+                    f"{folder.path(first)} and {entry[-1]} list different classes. "
+                    "Rename the right one to obj.names."
+                )
+    return {home: listed for home, listed in names.items() if listed}
+
+
+def _read_names(path: Path, encoding: str | None) -> dict[int, str]:
+    lines = list(islice(read_lines(path, encoding), MAX_CLASSES + 1))
+    if len(lines) > MAX_CLASSES:
+        raise UserError(f"{path} is past the limit of {MAX_CLASSES:,} classes. Is it a class list?")
+    return dict(enumerate(class_name(line) for _, line in lines))
+
+
+def _contradictions(folder: Folder, encoding: str | None, settings: Settings) -> list[Problem]:
+    """A YAML file typed by hand may not be in the order that the labelling tool used."""
+    try:
+        lists = _read_names_files(folder, encoding)
+    except UserError:  # they are not needed, so they need not be readable
+        return []
+    message = "a class list here differs from the YAML file's `names`, which are followed."
+    return [
+        Problem(str(folder.path(home)), None, message)
+        for home, names in lists.items()
+        if names not in settings.names.values()
+    ]

@@ -1,0 +1,71 @@
+import json
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+from PIL import Image
+
+from yolov1_jax import cli
+
+
+@pytest.fixture
+def pets(tmp_path, monkeypatch):
+    """Five objects, two of which share a cell until the grid has 14 rows, and two problems."""
+    monkeypatch.chdir(tmp_path)
+    root = tmp_path / "pets"
+    labels = {
+        "train/a": "0 0.05 0.05 0.1 0.1\n1 0.09 0.09 0.1 0.1\n0 0.5 0.5 0.4 0.4\n0 40 50 9 9",
+        "train/cut": "0 0.5 0.5 0.1 0.1",
+        "val/b": "0 0.5 0.5 0.4 0.4\n1 1.0 1.0 0.01 0.01",
+    }
+    for name, text in labels.items():
+        (root / name).parent.mkdir(parents=True, exist_ok=True)
+        (root / f"{name}.txt").write_text(text)
+        Image.new("RGB", (80, 60), "grey").save(root / f"{name}.bmp")
+    (root / "train/cut.bmp").write_bytes((root / "train/a.bmp").read_bytes()[:5000])
+    (root / "classes.txt").write_text("cat\n[/bold]:dog:")
+    return root
+
+
+def test_json_holds_counts_problems_and_the_grids_share(pets, capsys):
+    assert cli.main(["check", str(pets), "--json"]) == 0
+    found = json.loads(capsys.readouterr().out)
+    assert found["classes"] == ["cat", "[/bold]:dog:"]
+    counts = {name: (split["images"], split["objects"]) for name, split in found["splits"].items()}
+    assert counts == {"train": (1, 3), "val": (1, 2)}
+    assert [(problem["file"], problem["line"]) for problem in found["problems"]] == [
+        (str(pets / "train/a.txt"), 4),
+        (str(pets / "train/cut.bmp"), None),
+    ]
+    shares = {(row["size"], row["per_cell"]): row["share"] for row in found["grid"]}
+    assert (shares[7, 1], shares[10, 1], shares[14, 1], shares[7, 2]) == (0.8, 0.8, 1, 1)
+    red, green, _ = np.asarray(Image.open(found["samples"]), int).T
+    assert np.abs(red - green).max() > 100  # coloured boxes on grey pictures
+
+
+def test_the_text_shows_names_as_typed_and_a_better_setting(pets, capsys):
+    assert cli.main(["check", str(pets)]) == 0
+    text = capsys.readouterr().out
+    assert "[/bold]:dog:" in text and "a.txt, line 4" in text and "holds 80.0%" in text
+    assert "--config.grid.class_per_box=true --config.grid.boxes=2" in text
+
+
+def test_the_dataset_is_not_written_to_even_from_inside(pets, monkeypatch, tmp_path):
+    monkeypatch.chdir(pets)
+    monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
+    before = sorted(pets.rglob("*"))
+    assert cli.main(["check", "."]) == 0
+    assert cli.main(["check", ".", "--out", "here"]) == 1
+    assert sorted(pets.rglob("*")) == before
+
+
+def test_an_unusable_folder_fails_with_a_message(tmp_path, capsys):
+    assert cli.main(["check", str(tmp_path), "--json"]) == 1
+    out, err = capsys.readouterr()
+    assert not out and str(tmp_path) in err
+
+
+def test_check_does_not_import_jax(pets):
+    code = "import sys, yolov1_jax.cli as c; sys.exit(c.main(sys.argv[1:]) or 'jax' in sys.modules)"
+    subprocess.run([sys.executable, "-c", code, "check", str(pets)], check=True)

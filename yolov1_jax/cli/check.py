@@ -1,0 +1,170 @@
+"""`yolov1 check`: what is in a dataset, and what is wrong with it."""
+
+import argparse
+import dataclasses
+import json
+import re
+import tempfile
+from collections import Counter
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from yolov1_jax.errors import UserError
+
+if TYPE_CHECKING:
+    from yolov1_jax.data.records import Dataset
+
+GRID_SIZES = (7, 10, 14, 20, 28)
+OBJECTS_PER_CELL = (1, 2, 4)
+ENOUGH_HELD = 0.98
+SAMPLES = 16
+SAMPLE_SIZE = 400
+PROBLEMS_OF_A_KIND = 20
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("path", help="a folder, its data.yaml or COCO file, or tfds:voc")
+    parser.add_argument("--encoding", help="of the label files, if not UTF-8, such as gbk")
+    parser.add_argument("--out", type=Path, help="folder for the samples (default: runs/check)")
+    parser.add_argument("--json", action="store_true", help="print the findings as JSON")
+
+
+def run(args: argparse.Namespace) -> int:
+    from yolov1_jax.data.load import load_dataset
+    from yolov1_jax.data.summary import without_damaged_pictures
+
+    dataset = without_damaged_pictures(load_dataset(args.path, encoding=args.encoding))
+    findings = _describe(dataset)
+    findings["samples"] = str(_save_samples(dataset, _sheet_folder(args)))
+    if args.json:
+        print(json.dumps(findings))
+    else:
+        _show(dataset, findings)
+    return 0
+
+
+def _describe(dataset: "Dataset") -> dict[str, Any]:
+    from yolov1_jax.data.summary import count_objects, share_held
+
+    splits: dict[str, dict[str, Any]] = {}
+    for split, records in dataset.splits.items():
+        counts = count_objects(records, len(dataset.classes)).tolist()
+        splits[split] = {
+            "images": len(records),
+            "objects": sum(counts),
+            "difficult": sum(int(record.difficult.sum()) for record in records),
+            "classes": dict(zip(dataset.classes, counts, strict=True)),
+        }
+    notes = list(dataset.notes)
+    trained = splits.get("train", {}).get("classes", {})
+    if missing := [name for name, count in trained.items() if not count]:
+        notes.append(f"Train has no objects of {', '.join(missing)}, which cannot be learnt.")
+    everything = [record for records in dataset.splits.values() for record in records]
+    return {
+        "classes": list(dataset.classes),
+        "splits": splits,
+        "problems": [dataclasses.asdict(problem) for problem in dataset.problems],
+        "notes": notes,
+        "grid": [
+            {"size": size, "per_cell": per_cell, "share": share_held(everything, size, per_cell)}
+            for size in GRID_SIZES
+            for per_cell in OBJECTS_PER_CELL
+        ],
+    }
+
+
+def _sheet_folder(args: argparse.Namespace) -> Path:
+    given = Path(args.path).expanduser().resolve()
+    folder = args.out or Path("runs", "check")
+    if not folder.resolve().is_relative_to(given.parent if given.is_file() else given):
+        return folder
+    if args.out:
+        raise UserError(f"--out {args.out} is inside the dataset. Choose a folder outside it.")
+    return Path(tempfile.mkdtemp(prefix="yolov1-check-"))
+
+
+def _save_samples(dataset: "Dataset", folder: Path) -> Path:
+    import numpy as np
+    from PIL import Image
+
+    from yolov1_jax.data.images import read_image
+    from yolov1_jax.data.summary import choose_samples
+    from yolov1_jax.drawing import contact_sheet, draw_boxes
+
+    pictures = []
+    for record in choose_samples([r for rs in dataset.splits.values() for r in rs], SAMPLES):
+        assert record.image is not None
+        picture = Image.fromarray(read_image(record.image, at_least=SAMPLE_SIZE)[0])
+        scale = SAMPLE_SIZE / max(picture.size)
+        picture = picture.resize([max(1, round(side * scale)) for side in picture.size])
+        names = [dataset.classes[label] for label in record.labels]
+        boxes = record.boxes * np.tile(picture.size, 2)
+        pictures.append(draw_boxes(np.asarray(picture), boxes, record.labels, names))
+    folder.mkdir(parents=True, exist_ok=True)
+    path = folder / f"{dataset.name}.jpg"
+    contact_sheet(pictures, cell=SAMPLE_SIZE).save(path, quality=90)
+    return path
+
+
+def _show(dataset: "Dataset", findings: dict[str, Any]) -> None:
+    from rich.box import SIMPLE
+    from rich.console import Console
+    from rich.table import Table
+
+    console = Console(markup=False, emoji=False, highlight=False)
+
+    def say(text: str) -> None:
+        # A file's name may be in no known encoding.
+        console.print(text.encode(errors="backslashreplace").decode(), soft_wrap=True)
+
+    def table(heads: list[str], *sections: list[list[str]]) -> None:
+        grid = Table(box=SIMPLE)
+        for index, head in enumerate(heads):
+            grid.add_column(head, justify="right" if index else "left", overflow="fold")
+        for rows in sections:
+            for row in rows:
+                grid.add_row(*row)
+            grid.add_section()
+        console.print(grid)
+
+    for note in findings["notes"]:
+        say(note)
+    splits = findings["splits"].values()
+    table(
+        ["", *findings["splits"]],
+        [[key, *(f"{s[key]:,}" for s in splits)] for key in ("images", "objects", "difficult")],
+        [[name, *(f"{s['classes'][name]:,}" for s in splits)] for name in dataset.classes],
+    )
+    shares = {(row["size"], row["per_cell"]): row["share"] for row in findings["grid"]}
+    table(
+        ["objects held", *(f"{per_cell} a cell" for per_cell in OBJECTS_PER_CELL)],
+        [[f"{s}×{s} grid", *(f"{shares[s, n]:.1%}" for n in OBJECTS_PER_CELL)] for s in GRID_SIZES],
+    )
+    say(_grid_advice(shares))
+
+    say(f"\nProblems: {len(dataset.problems):,}")
+    kinds: Counter[str] = Counter()
+    for problem in dataset.problems:
+        kind = re.sub(r"[\d,.]+", "", problem.message)[-30:]
+        kinds[kind] += 1
+        if kinds[kind] <= PROBLEMS_OF_A_KIND:
+            say(f"  {problem}")
+    if hidden := sum(max(0, count - PROBLEMS_OF_A_KIND) for count in kinds.values()):
+        say(f"  and {hidden:,} more of the same kinds; --json lists them all.")
+    say(f"\nLabelled samples: {findings['samples']}")
+
+
+def _grid_advice(shares: dict[tuple[int, int], float]) -> str:
+    paper = GRID_SIZES[0], 1
+    advice = (
+        f"The paper's 7×7 grid, with one object a cell, holds {shares[paper]:.1%} of the objects."
+    )
+    enough = min(ENOUGH_HELD, max(shares.values()))
+    settings = [setting for setting, share in shares.items() if share >= enough]
+    size, per_cell = min(settings, key=lambda setting: setting[0] ** 2 * setting[1])
+    if (size, per_cell) == paper:
+        return advice
+    flags = [f"--config.grid.size={size}"]
+    if per_cell > 1:
+        flags += ["--config.grid.class_per_box=true", f"--config.grid.boxes={per_cell}"]
+    return f"{advice}\nTo hold {shares[size, per_cell]:.1%}, train with {' '.join(flags)}"
