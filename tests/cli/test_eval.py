@@ -1,12 +1,20 @@
+import dataclasses
 import json
 import subprocess
 import sys
 import tarfile
 from pathlib import Path
 
+import numpy as np
 import pytest
+from PIL import Image
 
 from yolov1_jax.cli import main
+from yolov1_jax.config import Backbone, Config, Grid, Head
+from yolov1_jax.models.network import Architecture, variable_shapes
+from yolov1_jax.training.run_folder import RunFolder
+from yolov1_jax.weights.model import Model, flatten
+from yolov1_jax.weights.model_file import save_model
 
 FILES = ["eval", "--detections", "results", "--data", "data"]
 
@@ -83,6 +91,35 @@ def test_nothing_is_written_inside_the_dataset(capsys, monkeypatch):
 def test_mistakes_are_explained(capsys, words, message):
     assert main(words) == 1
     assert message in capsys.readouterr().err
+
+
+def test_a_run_is_scored_on_its_own_data_and_its_result_files_score_the_same(capsys):
+    Path("data/VOC2007/JPEGImages").mkdir()
+    for id in "1234":
+        Image.new("RGB", (500, 333)).save(f"data/VOC2007/JPEGImages/{id}.jpg")
+    head = Head("dense", width=8, depth=1, hidden=0)
+    config = Config(
+        data="data", image_size=112, backbone=Backbone("mini"), head=head, train_split="trainval"
+    )
+    architecture = dataclasses.replace(Architecture.of(config), grid=Grid(classes=1), prior=False)
+    shapes = flatten(variable_shapes(architecture))
+    weights = {name: np.zeros(shape.shape, np.float32) for name, shape in shapes.items()}
+    # With no other weights, the output's bias is the prediction: a cat at the same place always.
+    (bias,) = (value for value in weights.values() if value.shape == (7 * 7 * 11,))
+    box = [7 * 15 / 500, 7 * 15 / 333, (10 / 500) ** 0.5, (10 / 333) ** 0.5, 1]
+    bias.reshape(7, 7, 11)[0, 0] = [*box, *box, 1]
+    run = RunFolder("runs/mine")
+    run.write_config(config, {})
+    save_model(Model(architecture, ("cat",), weights), run.model_file)
+
+    assert main(["eval", "--config", "configs/mine.py", "--json"]) == 0
+    scores = json.loads(capsys.readouterr().out)
+    assert scores == {"map": 0.5, "ap": {"cat": 1, "dog": 0}, "images": 3, "protocol": "voc07"}
+    assert "What the grid sees" in Path("runs/mine/eval-test/report.html").read_text("utf-8")
+    assert main(["eval", "--detections", "runs/mine/eval-test", "--data", "data", "--json"]) == 0
+    assert json.loads(capsys.readouterr().out) == scores
+    assert main(["eval", "--model", "runs/mine", "--split", "val", "--no-files"]) == 0
+    assert "trained on val" in capsys.readouterr().err
 
 
 def test_result_files_are_scored_without_jax():

@@ -80,12 +80,12 @@ def test_ap_equals_a_plain_loop(detections, objects):
 @given(detection_rows, object_rows)
 def test_no_threshold_has_a_better_f1(detections, objects):
     def f1(threshold):
-        kept = match(found(*[d for d in detections if d[2] >= threshold]), truths(*objects))
+        kept = match(found(*[d for d in detections if d[2] > threshold]), truths(*objects))
         total = kept.hit.sum() + kept.false.sum() + sum(not row[3] for row in objects)
         return 2 * kept.hit.sum() / max(total, 1)
 
     threshold = best_f1_threshold(found(*detections), truths(*objects))
-    best = max(f1(score) for score in (0.2, 0.4, 0.6, 0.8))
+    best = max(f1(score) for score in (0.1, 0.3, 0.5, 0.7))
     assert (0 if threshold is None else f1(threshold)) == best
     assert (threshold is None) == (best == 0)
 

@@ -5,6 +5,7 @@ import dataclasses
 import json
 import logging
 import math
+import os
 from collections.abc import Collection
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -88,20 +89,25 @@ def _score_model(args: argparse.Namespace) -> None:
     from yolov1_jax.detector import Detector
     from yolov1_jax.evaluation import detect_split
     from yolov1_jax.report import write_report
+    from yolov1_jax.training.examples import training_splits
 
     parallel.start()
     own_run = _find_run(args)
     detector = Detector.load(args.model or str(own_run and own_run.path))
-    if not args.data:
-        if own_run:
-            config = own_run.config()
-            args.data, args.encoding = config.data, args.encoding or config.encoding
-        elif args.model == "voc":
-            args.data = "tfds:voc/2007"
-        else:
+    trained_on = []
+    if own_run:
+        config = own_run.config()
+        if not args.data or config.data in (args.data, os.path.abspath(args.data)):
+            trained_on = training_splits(config)
+            args.data, args.encoding = config.data, args.encoding or config.encoding or None
+    elif not args.data:
+        if args.model != "voc":
             raise UserError(f"{args.model} is not a run, so name the dataset to score with --data.")
+        args.data = "tfds:voc/2007"
     dataset = _load(args, need_images=True)
     split = _choose_split(dataset, args.split)
+    if split in trained_on:
+        logger.warning("The model was trained on %s, so it scores higher here than in use.", split)
     home = f"{own_run.path}/eval" if own_run else f"runs/eval-{Path(args.model).stem}"
     out = _out_folder(args, f"{home}-{split}")
     found = detect_split(detector, dataset, split)
@@ -161,7 +167,7 @@ def _out_folder(args: argparse.Namespace, default: str) -> epath.Path | None:
         return None
     out, data = epath.Path(args.out or default).expanduser(), Path(args.data).expanduser().resolve()
     home = data.parent if data.is_file() else data
-    if "://" in str(out) or not Path(out).resolve().is_relative_to(home):
+    if "://" in str(out) or not (data.exists() and Path(out).resolve().is_relative_to(home)):
         return out
     if args.out:
         raise UserError(f"--out {out} is inside the dataset, which is never written to. Move it.")

@@ -62,7 +62,7 @@ def mean_ap(aps: np.ndarray) -> float:
 
 
 def best_f1_threshold(found: Found, truths: Truths) -> float | None:
-    """The lowest score to keep for the best F1 over all classes together; None without a hit.
+    """The score to exceed for the best F1 over all classes together; None without a hit.
 
     It lies midway between the last score kept and the first one dropped, which suits unseen
     pictures better than either.
@@ -77,4 +77,5 @@ def best_f1_threshold(found: Found, truths: Truths) -> float | None:
     f1 = 2 * np.cumsum(matches.hit[counted]) / (kept + np.count_nonzero(~truths.difficult))
     f1[:-1][scores[:-1] == scores[1:]] = 0  # no threshold parts equal scores
     last = np.argmax(f1)
-    return float(scores[last : last + 2].mean())
+    floor = scores[-1] - 0.02 * abs(scores[-1])  # stands in for a dropped score if all are kept
+    return float(np.append(scores, floor)[last : last + 2].mean())

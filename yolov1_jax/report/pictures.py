@@ -36,7 +36,8 @@ def mistake_picture(scored: Scored, mistake: dict) -> str | None:
     others = table.select(table.images == image)
     nearest = np.argsort(np.abs(others.boxes - mistake["box"]).sum(axis=1))[:_NEIGHBOURS]
     boxes = np.vstack([mistake["box"], others.boxes[nearest]])
-    captions = [mistake["label"], *(scored.dataset.classes[i] for i in others.labels[nearest])]
+    # The page names the mistake. A caption here would hide that of the box it is confused with.
+    captions = ["", *(scored.dataset.classes[i] for i in others.labels[nearest])]
     colours = [MISTAKE] + [colour] * len(nearest)
     return _data_uri(draw_boxes(np.asarray(photo), boxes * _scale(record), colours, captions))
 
