@@ -45,7 +45,7 @@ class Forms:
     @property
     def calls_at_once(self) -> int:
         """How many predictions to have under way, so that each fills the others' gaps."""
-        return 2 if self.backend == "cpu" else 4
+        return 3 if self.backend == "cpu" else 4
 
     @property
     def _precision(self) -> lax.Precision | None:
@@ -125,17 +125,19 @@ class Forms:
         """Scaled dot-product attention over arrays of shape (batch, tokens, heads, channels)."""
         if self.backend == "gpu" and self.bfloat16 and _gpu_has_flash_attention():
             return jax.nn.dot_product_attention(query, key, value, implementation="cudnn")
+        batch, tokens, heads, channels = query.shape
         query, key, value = (
-            x.swapaxes(1, 2) for x in (query * query.shape[-1] ** -0.5, key, value)
+            x.astype(self.factor_dtype).swapaxes(1, 2).reshape(-1, tokens, channels)
+            for x in (query * channels**-0.5, key, value)
         )
-        logits = self.product("bhqc,bhkc->bhqk", query, key, jnp.float32)
+        logits = self.product("hqc,hkc->hqk", query, key, jnp.float32)
         if self.backend == "cpu":
             # Dividing the result instead of the weights saves a pass over tokens² values.
             weights = jnp.exp(logits - lax.stop_gradient(logits.max(-1, keepdims=True)))
-            mixed = self.product("bhqk,bhkc->bhqc", weights, value) / weights.sum(-1, keepdims=True)
+            mixed = self.product("hqk,hkc->hqc", weights, value) / weights.sum(-1, keepdims=True)
         else:
-            mixed = self.product("bhqk,bhkc->bhqc", jax.nn.softmax(logits), value)
-        return mixed.swapaxes(1, 2)
+            mixed = self.product("hqk,hkc->hqc", jax.nn.softmax(logits), value)
+        return mixed.reshape(batch, heads, tokens, channels).swapaxes(1, 2)
 
     def resample(self, image: Array, rows: Array, columns: Array) -> Array:
         """Bilinear samples of an (H, W, 3) image, at pixel positions inside it, in float32."""
