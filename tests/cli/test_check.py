@@ -1,4 +1,5 @@
 import json
+import os
 import subprocess
 import sys
 
@@ -66,6 +67,8 @@ def test_an_unusable_folder_fails_with_a_message(tmp_path, capsys):
     assert not out and str(tmp_path) in err
 
 
-def test_check_does_not_import_jax(pets):
+def test_check_needs_neither_jax_nor_a_unicode_terminal(pets):
+    (pets / "classes.txt").write_text("猫\n狗", encoding="utf-8")
+    env = os.environ | {"PYTHONIOENCODING": "ascii"}
     code = "import sys, yolov1_jax.cli as c; sys.exit(c.main(sys.argv[1:]) or 'jax' in sys.modules)"
-    subprocess.run([sys.executable, "-c", code, "check", str(pets)], check=True)
+    subprocess.run([sys.executable, "-c", code, "check", str(pets)], check=True, env=env)

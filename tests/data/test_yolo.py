@@ -75,6 +75,7 @@ def test_a_faulty_row_is_named_with_its_line(files, row, cause):
     ("more", "classes"),
     [
         ({"data.yaml": "names: [no, 007, 1.10, null]"}, ("no", "007", "1.10", "null")),
+        ({"data.yaml": "names:\xa0[cat,\xa0dog]"}, ("cat", "dog")),
         ({"my.yml": "names:\n\t1: Fire Door\n\t0: 灭火器"}, ("灭火器", "Fire Door")),
         ({"classes.txt": "\ufeffFire Door\r\n\r\n灭火器\t\r\n"}, ("Fire Door", "灭火器")),
         ({"coco.names": "x\ny", "my.names": "a\nb", "my.data": "names = d/my.names"}, ("a", "b")),

@@ -2,8 +2,10 @@
 
 import argparse
 import dataclasses
+import io
 import json
 import re
+import sys
 import tempfile
 from collections import Counter
 from pathlib import Path
@@ -111,11 +113,12 @@ def _show(dataset: "Dataset", findings: dict[str, Any]) -> None:
     from rich.console import Console
     from rich.table import Table
 
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a name may be beyond the terminal's encoding
+        sys.stdout.reconfigure(errors="backslashreplace")
     console = Console(markup=False, emoji=False, highlight=False)
 
     def say(text: str) -> None:
-        # A file's name may be in no known encoding.
-        console.print(text.encode(errors="backslashreplace").decode(), soft_wrap=True)
+        console.print(text, soft_wrap=True)
 
     def table(heads: list[str], *sections: list[list[str]]) -> None:
         grid = Table(box=SIMPLE)

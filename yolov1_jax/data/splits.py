@@ -61,7 +61,7 @@ def choose_splits(claims: list[Collection[str]], notes: list[str]) -> list[str]:
         notes.append(f"{leaked:,} pictures are in two splits; each stays in the held-out one.")
     unclaimed = sum(not claim for claim in claims)
     if 0 < unclaimed < len(claims):
-        notes.append(f"{unclaimed:,} pictures outside any split's folder count as train.")
+        notes.append(f"{unclaimed:,} pictures that no split names count as train.")
     return ["test" if i in test else "val" if i in val else "train" for i in range(len(claims))]
 
 

@@ -98,7 +98,7 @@ def read_json(path: Path, encoding: str | None) -> Any:
 
 def read_yaml(path: Path, encoding: str | None) -> Any:
     """Lists, dicts and strings only: `no` and `007` stay as typed, and tags mean nothing."""
-    text = read_text(path, encoding, MAX_YAML_BYTES).expandtabs(2)
+    text = read_text(path, encoding, MAX_YAML_BYTES).expandtabs(2).replace("\xa0", " ")
     # Between double quotes, YAML would take a Windows path's backslashes for escapes.
     text = re.sub(r'"(?:[A-Za-z]:|\.\.?)\\[^"\n]*"', lambda path: path[0].replace("\\", "/"), text)
     try:
