@@ -1,0 +1,1 @@
+"""From pictures, video and cameras to annotated copies and label files."""
