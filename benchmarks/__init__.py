@@ -1,0 +1,1 @@
+"""This project beside its peers. Run `python -m benchmarks --help` in the checkout."""
