@@ -16,6 +16,7 @@ from yolov1_jax.training.recipes import choose_recipe, load_config
 from yolov1_jax.training.run_folder import RunFolder, default_workdir
 
 logger = logging.getLogger(__name__)
+_PROBLEMS_SHOWN = 10
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -52,11 +53,10 @@ def _config_and_dataset(args: argparse.Namespace, folder: RunFolder) -> tuple[Co
     dataset = load_dataset(config.data, encoding=config.encoding or None)
     for note in dataset.notes:
         logger.info(note)
-    if dataset.problems:
-        command = f"yolov1 check {shlex.quote(config.data)}"
-        logger.warning(
-            "%d problem(s) in the data; `%s` lists them.", len(dataset.problems), command
-        )
+    for problem in dataset.problems[:_PROBLEMS_SHOWN]:
+        logger.warning("%s", problem)
+    if (more := len(dataset.problems) - _PROBLEMS_SHOWN) > 0:
+        logger.warning("`yolov1 check %s` lists %d more problems.", shlex.quote(config.data), more)
     if base is None:
         config = fields.replace_fields(choose_recipe(dataset), changes)
     if os.path.exists(config.data):  # `eval` must find the data from any folder
