@@ -1,9 +1,12 @@
 """Devices and hosts: starting them, and moving arrays onto them."""
 
+import contextlib
 import ctypes
 import functools
 import os
 import platform
+import signal
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import jax
@@ -11,36 +14,60 @@ import numpy as np
 from jax.experimental import multihost_utils
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
+from yolov1_jax.errors import UserError
 from yolov1_jax.storage import cache_folder
 
 AXIS = "devices"
+_MESSAGE_BYTES = 2048
 
 
 @functools.cache
 def start() -> None:
     """Prepare a process that belongs to this project. Call it before JAX touches a device."""
-    if "JAX_COORDINATOR_ADDRESS" in os.environ:
-        _join_hosts(os.environ["JAX_COORDINATOR_ADDRESS"])
-    elif "," in os.environ.get("TPU_WORKER_HOSTNAMES", "") or os.environ.get("YOLOV1_POD"):
-        jax.distributed.initialize()
-    if jax.config.jax_compilation_cache_dir is None:
+    _keep_freed_memory()
+    if jax.config.values["jax_compilation_cache_dir"] is None:
         jax.config.update("jax_compilation_cache_dir", str(cache_folder() / "compiled"))
         jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.2)
-    _keep_freed_memory()
+    arguments = cluster_arguments(os.environ, jax.config.values["jax_platforms"] or "")
+    if arguments is not None and not jax.distributed.is_initialized():
+        on_sigterm = signal.getsignal(signal.SIGTERM)
+        jax.distributed.initialize(**arguments)
+        # JAX's preemption service, which Orbax needs, would swallow SIGTERM outside the loop.
+        signal.signal(signal.SIGTERM, on_sigterm)
+        wait_for_hosts()  # the first exchange has a short timeout, so make it while all are in step
 
 
-def _join_hosts(coordinator: str) -> None:
-    jax.distributed.initialize(
-        coordinator,
-        num_processes=int(os.environ["JAX_NUM_PROCESSES"]),
-        process_id=int(os.environ["JAX_PROCESS_ID"]),
-        coordinator_bind_address=coordinator,
-        cluster_detection_method="deactivate",
-    )
+def cluster_arguments(environment: Mapping[str, str], platforms: str) -> dict[str, Any] | None:
+    """What to give `jax.distributed.initialize`, or None if this host is alone."""
+    if coordinator := environment.get("JAX_COORDINATOR_ADDRESS"):
+        count, index = (environment.get(f"JAX_{x}", "") for x in ("NUM_PROCESSES", "PROCESS_ID"))
+        numbers = (count, index, coordinator.partition(":")[2].rpartition(":")[2])
+        if not all(number.isdecimal() for number in numbers) or int(index) >= int(count):
+            raise UserError(
+                "several hosts need JAX_COORDINATOR_ADDRESS=HOST:PORT, JAX_NUM_PROCESSES=N and "
+                f"JAX_PROCESS_ID from 0 to N − 1; got {coordinator!r}, {count!r} and {index!r}"
+            )
+        return {
+            "coordinator_address": coordinator,
+            "num_processes": int(count),
+            "process_id": int(index),
+            # JAX's own defaults listen on every interface, and search for a cluster.
+            "coordinator_bind_address": environment.get(
+                "JAX_COORDINATOR_BIND_ADDRESS", coordinator
+            ),
+            "cluster_detection_method": "deactivate",
+        }
+    # Importing JAX puts "tpu" first only where it finds both the chips and their library.
+    if not platforms.startswith("tpu"):
+        return None
+    workers = environment.get("TPU_PROCESS_ADDRESSES", environment.get("TPU_WORKER_HOSTNAMES"))
+    if workers is None:  # a TPU VM, where JAX asks the metadata server for the other hosts
+        return None if "TPU_SKIP_MDS_QUERY" in environment else {}
+    return {} if "," in workers or "MEGASCALE_NUM_SLICES" in environment else None
 
 
 def _keep_freed_memory() -> None:
-    """Stop glibc from unmapping large buffers: faulting them in again can outlast the arithmetic."""
+    """Stop glibc from unmapping large buffers: faulting them in can outlast the arithmetic."""
     if platform.libc_ver()[0] == "glibc":
         trim_threshold, mmap_max, arena_max = -1, -4, -8
         for option, value in {trim_threshold: -1, mmap_max: 0, arena_max: 1}.items():
@@ -61,6 +88,30 @@ def any_host(*flags: bool) -> list[bool]:
 
 def wait_for_hosts() -> None:
     any_host(True)
+
+
+@contextlib.contextmanager
+def failing_together() -> Iterator[None]:
+    """If the block fails on one host, it fails on all, so that none is left waiting.
+
+    Every host must enter it at the same point, and the block must not talk to other hosts.
+    """
+    try:
+        yield
+    except Exception as error:
+        _all_messages(str(error) or repr(error))
+        raise
+    for host, message in enumerate(_all_messages("")):
+        if message:
+            raise UserError(f"host {host} stopped: {message}")
+
+
+def _all_messages(own: str) -> list[str]:
+    if jax.process_count() == 1:
+        return [own]
+    padded = own.encode(errors="replace")[:_MESSAGE_BYTES].ljust(_MESSAGE_BYTES)
+    rows = multihost_utils.process_allgather(np.frombuffer(padded, np.uint8))
+    return [row.tobytes().decode(errors="replace").rstrip() for row in rows]
 
 
 def host_share(batch: np.ndarray) -> np.ndarray:

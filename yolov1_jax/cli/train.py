@@ -31,7 +31,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     parallel.start()
     folder = RunFolder(args.workdir or default_workdir(args.config, args.data))
-    config, dataset = _config_and_dataset(args, folder)
+    with parallel.failing_together():
+        config, dataset = _config_and_dataset(args, folder)
     try:
         train(config, dataset, folder)
     except Interrupted as stop:

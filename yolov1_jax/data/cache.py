@@ -87,15 +87,20 @@ def cached_rows(
     """The array under `key`, made from `compute`'s pieces if it is not there yet."""
     path, size = _path(key), math.prod(shape)
     # A second run that wants the same rows waits here, and then finds them.
-    with filelock.FileLock(path.with_suffix(".lock")):
+    with _lock(path):
         if not path.exists() or path.stat().st_size != size:
             _evict(path.parent, budget - size)
             # Written, not mapped: on a full disk a mapping kills the process without a word.
-            with replacing(path) as unfinished, open(unfinished, "wb") as file:
+            with replacing(path, durable=True) as unfinished, open(unfinished, "wb") as file:
                 for piece in compute():
                     file.write(np.ascontiguousarray(piece).data)
         path.touch()
         return np.asarray(np.memmap(path, np.uint8, "r", shape=shape))
+
+
+def _lock(path: Path) -> filelock.BaseFileLock:
+    """Held while the rows are written, opened or deleted."""
+    return filelock.FileLock(path.with_name(path.name.partition(".rows")[0] + ".lock"))
 
 
 def _path(key: str) -> Path:
@@ -109,9 +114,19 @@ def _free_disk() -> int:
 
 
 def _evict(folder: Path, allowed: float) -> None:
-    """Delete the least recently used rows. A run that has them mapped can still read them."""
-    with contextlib.suppress(OSError):  # another run may be evicting too
+    """Delete what killed runs left half written, and the least recently used rows.
+
+    A run that has them mapped can still read them.
+    """
+    for file in folder.glob("*.rows.unfinished"):
+        _delete_unless_locked(file)
+    with contextlib.suppress(FileNotFoundError):  # another run may be evicting too
         for file in sorted(folder.glob("*.rows"), key=os.path.getmtime, reverse=True):
             allowed -= file.stat().st_size
             if allowed < 0:
-                file.unlink()
+                _delete_unless_locked(file)
+
+
+def _delete_unless_locked(file: Path) -> None:
+    with contextlib.suppress(OSError), _lock(file).acquire(blocking=False):
+        file.unlink()

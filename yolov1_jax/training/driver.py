@@ -2,8 +2,10 @@
 
 import contextlib
 import dataclasses
+import errno
 import logging
 import zlib
+from collections.abc import Iterator
 from functools import partial
 from typing import Any
 
@@ -18,7 +20,7 @@ from yolov1_jax.data.cache import digest
 from yolov1_jax.data.records import Dataset
 from yolov1_jax.errors import UserError
 from yolov1_jax.forms import Forms
-from yolov1_jax.models.network import Architecture, Network
+from yolov1_jax.models.network import Architecture, Network, variable_shapes
 from yolov1_jax.prefetch import ordered_map
 from yolov1_jax.training import initial
 from yolov1_jax.training.batches import Batches
@@ -30,7 +32,7 @@ from yolov1_jax.training.results import Results
 from yolov1_jax.training.run_folder import RunFolder
 from yolov1_jax.training.state import State, from_named_arrays, named_arrays, new_state
 from yolov1_jax.training.step import Constants, TrainStep
-from yolov1_jax.weights.model import Weights, backbone_of
+from yolov1_jax.weights.model import Weights, backbone_of, flatten
 
 logger = logging.getLogger(__name__)
 
@@ -41,29 +43,32 @@ def train(config: Config, dataset: Dataset, folder: RunFolder) -> None:
     config = dataclasses.replace(config, grid=grid)
     network = Network(Architecture.of(config), Forms.fastest(config.precision))
     _require_trainable(config, dataset)
-    with contextlib.ExitStack() as stack:
-        if parallel.is_lead():
-            stack.enter_context(folder.locked())
-        summary = _summary(dataset)
-        folder.require_same_run(config, summary)
+    with _explaining_full_disk(folder), contextlib.ExitStack() as stack:
+        with parallel.failing_together():
+            if parallel.is_lead():
+                stack.enter_context(folder.locked())
+        with parallel.failing_together():
+            folder.require_shared()
+            summary = _summary(dataset)
+            folder.require_same_run(config, summary)
         warn_if_slow(config, sum(len(dataset.splits.get(s, ())) for s in training_splits(config)))
 
-        weights = initial.complete(
-            initial.given_weights(config, dataset.classes), network.architecture, config.seed
-        )
-        frozen = backbone_of(weights) if config.backbone.frozen else {}
-        source = ExampleSource(config, dataset, network, frozen)
-        batches = Batches(source.training_views(), config.batch_size, config.seed)
-        results = Results(config, dataset, folder, network, source, frozen)
-
-        parallel.wait_for_hosts()
-        if parallel.is_lead():
-            folder.write_config(config, summary)
         checkpoints = stack.enter_context(Checkpoints(folder.checkpoints))
+        with parallel.failing_together():
+            resuming = checkpoints.latest_step is not None
+            weights, frozen_checksum = _weights(config, dataset, network.architecture, resuming)
+            frozen = backbone_of(weights) if config.backbone.frozen else {}
+            source = ExampleSource(config, dataset, network, frozen)
+            batches = Batches(source.training_views(), config.batch_size, config.seed)
+            results = Results(config, dataset, folder, network, source, frozen)
+
         trained = {name: value for name, value in weights.items() if name not in frozen}
-        state = _starting_state(trained, config, checkpoints)
-        log = stack.enter_context(contextlib.closing(MetricsLog(folder, int(state.step))))
-        counts = np.int32([config.seed, batches.steps_per_epoch, config.epochs])
+        state = _starting_state(trained, config, checkpoints, frozen_checksum)
+        with parallel.failing_together():
+            if parallel.is_lead():
+                folder.write_config(config, summary)
+            log = stack.enter_context(MetricsLog(folder, int(state.step)))
+        counts = np.array([config.seed, batches.steps_per_epoch, config.epochs], np.int32)
         constants = parallel.replicate(Constants({} if source.has_features else frozen, *counts))
         logger.info(
             "Training on %d images (%s), on %d × %s, in %s.",
@@ -75,21 +80,50 @@ def train(config: Config, dataset: Dataset, folder: RunFolder) -> None:
         )
 
         step = TrainStep.of(network, config)
-        state = Loop(config, step, constants, batches, checkpoints, log, results).run(state)
+        loop = Loop(config, step, constants, batches, checkpoints, log, results, frozen_checksum)
+        state = loop.run(state)
         if not results.validates:
             results.keep_last(state.average)
-        elif not folder.model_file.exists():  # deleted from a finished run
+        elif parallel.any_host(not folder.model_file.exists())[0]:  # deleted from a finished run
             results.validate(state.average)
         results.report(log.rows)
 
 
-def _starting_state(weights: Weights, config: Config, checkpoints: Checkpoints) -> State:
+@contextlib.contextmanager
+def _explaining_full_disk(folder: RunFolder) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+            raise
+        raise UserError(
+            f"could not write {error.filename or folder.path}: {error.strerror}\n"
+            "What was saved before is kept. Free some space, then run the same command again."
+        ) from error
+
+
+def _weights(
+    config: Config, dataset: Dataset, architecture: Architecture, resuming: bool
+) -> tuple[Weights, str]:
+    """The initial weights, and a checksum of those that come from a file and stay frozen."""
+    if resuming and not config.backbone.frozen:  # the checkpoint has all, so shapes are enough
+        return flatten(variable_shapes(architecture)), ""
+    given = initial.given_weights(config, dataset.classes)
+    frozen = backbone_of(given) if config.backbone.frozen else {}
+    checksum = digest(*(frozen[name] for name in sorted(frozen))) if frozen else ""
+    return initial.complete(given, architecture, config.seed), checksum
+
+
+def _starting_state(
+    weights: Weights, config: Config, checkpoints: Checkpoints, frozen_checksum: str
+) -> State:
     fresh = partial(new_state, settings=config.optimizer)
     if checkpoints.latest_step is None:
         return parallel.replicate(jax.jit(fresh)(weights))
     logger.info("Resuming from step %d.", checkpoints.latest_step)
     like = jax.eval_shape(fresh, weights)
-    return parallel.replicate(from_named_arrays(checkpoints.restore(named_arrays(like)), like))
+    arrays = checkpoints.restore(named_arrays(like), frozen_checksum)
+    return parallel.replicate(from_named_arrays(arrays, like))
 
 
 def _require_trainable(config: Config, dataset: Dataset) -> None:
@@ -114,6 +148,7 @@ def _summary(dataset: Dataset) -> dict[str, Any]:
         summary[split] = {
             "images": len(records),
             "objects": sum(len(record.labels) for record in records),
+            "counts_checksum": digest(*(len(record.labels) for record in records)),
             "labels_checksum": digest(
                 *(x for r in records for x in (r.boxes.astype(np.float32), r.labels, r.difficult))
             ),

@@ -40,7 +40,7 @@ def complete(given: Weights, architecture: Architecture, seed: int) -> Weights:
     """`given`, and random weights for the rest, on the host."""
 
     def missing(key: jax.Array) -> Weights:
-        weights = flatten(Network(architecture).init(key, blank_image(architecture)))
+        weights = flatten(dict(Network(architecture).init(key, blank_image(architecture))))
         return {name: value for name, value in weights.items() if name not in given}
 
     return given | jax.device_get(jax.jit(missing)(jax.random.key(seed)))
@@ -65,7 +65,8 @@ def _from_earlier_model(
         outputs = tuple(f"params/head/{layer}/" for layer in OUTPUT_LAYERS)
         weights = {name: value for name, value in weights.items() if not name.startswith(outputs)}
         logger.info("Its classes or outputs differ, so the output layer starts afresh.")
-    unfit = {name.split("/")[2] for name in shapes.keys() - weights.keys()} - set(OUTPUT_LAYERS)
+        shapes = {name: value for name, value in shapes.items() if not name.startswith(outputs)}
+    unfit = {name.split("/")[2] for name in shapes.keys() - weights.keys()}
     if unfit:
         logger.info(
             "These layers have other shapes, and start afresh: %s.", ", ".join(sorted(unfit))

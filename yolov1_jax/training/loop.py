@@ -35,6 +35,7 @@ class Loop:
     checkpoints: Checkpoints
     log: MetricsLog
     results: Results
+    frozen_checksum: str
 
     @property
     def last_step(self) -> int:
@@ -55,7 +56,8 @@ class Loop:
                 if not (self._is_log_line(step) or (signals and jax.process_count() == 1)):
                     continue
 
-                self._log(step, np.stack(jax.device_get(pending)), logged_at, bar)
+                with parallel.failing_together():
+                    self._log(step, np.stack(jax.device_get(pending)), logged_at, bar)
                 pending.clear()
                 if self._is_validation(step):
                     self._validate(step, state)
@@ -102,15 +104,22 @@ class Loop:
             bar.show(step, steps_per_second, details, now=step in (*_EARLY_LINES, self.last_step))
 
     def _validate(self, step: int, state: State) -> None:
+        self._require_finite(step, state)
         epoch, score = step // self.batches.steps_per_epoch, self.results.validate(state.average)
-        self.log.write(step, epoch=epoch, map=score)
+        with parallel.failing_together():
+            self.log.write(step, epoch=epoch, map=score)
         logger.info("Epoch %d: mAP %.4f on val", epoch, score)
 
     def _save(self, step: int, state: State) -> None:
+        self._require_finite(step, state)
+        with parallel.failing_together():
+            self.log.flush()  # a resumed run does not log these steps again
+        self.checkpoints.save(step, named_arrays(state), self.frozen_checksum)
+
+    def _require_finite(self, step: int, state: State) -> None:
         # The last update can overflow after its own loss was finite.
         if not all(np.isfinite(x).all() for x in jax.device_get(state.average).values()):
             raise self._diverged("a weight is", step)
-        self.checkpoints.save(step, named_arrays(state))
 
     def _diverged(self, what: str, step: int) -> UserError:
         self.checkpoints.wait()
@@ -118,5 +127,6 @@ class Loop:
         kept = f"The checkpoint of step {saved} is kept." if saved else "Nothing was saved."
         return UserError(
             f"{what} not finite at step {step}: training diverged. {kept} Lower "
-            "--config.optimizer.learning_rate or set --config.optimizer.clip_norm, in a new --workdir."
+            "--config.optimizer.learning_rate or set --config.optimizer.clip_norm, "
+            "in a new --workdir."
         )

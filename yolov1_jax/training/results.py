@@ -59,14 +59,19 @@ class Results:
 
     def report(self, history: list[dict[str, Any]]) -> None:
         """Describe the saved model, on data that it was not trained on if there is any."""
-        parallel.wait_for_hosts()
-        model = load_model(self._folder.model_file)
+        with parallel.failing_together():
+            model = load_model(self._folder.model_file)
         unseen = "val" if self.validates else "test"
         split = unseen if self._dataset.splits.get(unseen) else "train"
         found, _, score = self._score(model, split)
         logger.info("mAP on %s: %.4f (%s)", split, score, self._dataset.protocol)
-        if not parallel.is_lead():
-            return
+        with parallel.failing_together():
+            if parallel.is_lead():
+                self._write_report(model, split, found, history)
+
+    def _write_report(
+        self, model: Model, split: str, found: metrics.Found, history: list[dict[str, Any]]
+    ) -> None:
         folder, detector = self._folder.path, Detector(model)
         write_report(
             folder,
@@ -102,6 +107,9 @@ class Results:
         return found, truths, float(np.nan_to_num(metrics.mean_ap(aps)))
 
     def _save(self, model: Model) -> None:
-        if parallel.is_lead():
-            named = weights_source(self._config.backbone) if self._config.head_only_file else None
-            save_model(model, self._folder.model_file, named)
+        # An earlier model's backbone may differ from the pretrained one, so it cannot go by name.
+        by_name = self._config.head_only_file and not self._config.init_from
+        named = weights_source(self._config.backbone) if by_name else None
+        with parallel.failing_together():
+            if parallel.is_lead():
+                save_model(model, self._folder.model_file, named)
