@@ -15,7 +15,7 @@ _BOOLEANS = {"true": True, "false": False, "1": True, "0": False}
 def flatten(values: Any) -> dict[str, Any]:
     """A dataclass, or the nested dictionary of one, as {"a.b": value}."""
     nested = values if isinstance(values, Mapping) else dataclasses.asdict(values)
-    flat = {}
+    flat: dict[str, Any] = {}
     for name, value in nested.items():
         if isinstance(value, Mapping):
             flat |= {f"{name}.{inner}": leaf for inner, leaf in flatten(value).items()}
@@ -42,8 +42,8 @@ def _replace(base: Any, changes: Mapping[str, Any], prefix: str) -> Any:
         name = prefix + field
         if dataclasses.is_dataclass(kind):
             replaced[field] = _replace(getattr(base, field), changes, f"{name}.")
-        elif name in changes:
-            replaced[field] = _convert(name, str(changes[name]), kind)
+        else:  # an unchanged value too, since nothing else checks the types in a config file
+            replaced[field] = _convert(name, str(changes.get(name, getattr(base, field))), kind)
     return dataclasses.replace(base, **replaced)
 
 

@@ -64,12 +64,12 @@ class Grid:
         return values
 
     def split(self, values: Array) -> Cells:
-        per_box = (*values.shape[:-1], self.boxes, -1)
+        per_cell = values.shape[:-1]
         if self.class_per_box:
-            boxes = values.reshape(per_box)
+            boxes = values.reshape(*per_cell, self.boxes, 5 + self.classes)
             classes = boxes[..., 5:]
         else:
-            boxes = values[..., : 5 * self.boxes].reshape(per_box)
+            boxes = values[..., : 5 * self.boxes].reshape(*per_cell, self.boxes, 5)
             classes = values[..., None, 5 * self.boxes :]
         return Cells(boxes[..., :2], boxes[..., 2:4], boxes[..., 4], classes)
 

@@ -31,7 +31,7 @@ class LossTerms(NamedTuple):
 
 @dataclass(frozen=True)
 class Loss:
-    """The weight of each term and the way that errors are measured. The defaults are the paper's."""
+    """The weight of each term, and how errors are measured. The defaults are the paper's."""
 
     centre: float = 5.0
     size: float = 5.0
@@ -115,7 +115,7 @@ def _squared(predicted: Array, wanted: ArrayLike) -> Array:
 
 
 def _binary_cross_entropy(predicted: Array, wanted: ArrayLike) -> Array:
-    return -wanted * _log(predicted) - (1 - wanted) * _log(1 - predicted)
+    return -(wanted * _log(predicted) + (1 - wanted) * _log(1 - predicted))
 
 
 def _log(probabilities: Array) -> Array:

@@ -9,7 +9,7 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from yolov1_jax.boxes import iou
-from yolov1_jax.errors import UserError
+from yolov1_jax.errors import UserError, require_at_least
 
 
 class Kept(NamedTuple):
@@ -43,13 +43,16 @@ def nms(
             f"got {boxes.shape} and {scores.shape}"
         )
     count = scores.shape[-2] * scores.shape[-1] if max_detections is None else max_detections
+    require_at_least(1, "nms", max_detections=count)
 
     def one_image(boxes: Array, scores: Array) -> Kept:
         candidates = jnp.where(scores > score_threshold, scores, -jnp.inf).T
-        return _best(boxes, _suppress(boxes, candidates, iou_threshold), count)
+        # A loop of unknown length has no gradient, so it only chooses.
+        kept = _suppress(*jax.lax.stop_gradient((boxes, candidates, iou_threshold)))
+        return _best(boxes, jnp.where(kept > -jnp.inf, candidates, -jnp.inf), count)
 
     lifted = jnp.vectorize(one_image, signature="(m,4),(m,c)->(k,4),(k),(k)")
-    return Kept(*lifted(boxes, jax.lax.stop_gradient(scores)))
+    return Kept(*lifted(boxes, scores))
 
 
 def _suppress(boxes: Array, scores: Array, iou_threshold: ArrayLike) -> Array:
@@ -58,7 +61,6 @@ def _suppress(boxes: Array, scores: Array, iou_threshold: ArrayLike) -> Array:
     Each round keeps the best undecided box of every class, so there are only as many rounds as
     the busiest class has detections.
     """
-    boxes = jax.lax.stop_gradient(boxes)
     positions = jnp.arange(len(boxes))
 
     def keep_best(state: tuple[Array, Array]) -> tuple[Array, Array]:

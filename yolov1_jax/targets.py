@@ -12,6 +12,8 @@ from yolov1_jax.boxes import area, centre, size
 from yolov1_jax.errors import UserError
 from yolov1_jax.grid import PAPER_GRID, Cells, Grid
 
+_FAR_OUTSIDE = 2  # a box may stick out of its image, but not by the image's whole size
+
 
 def encode_targets(boxes: ArrayLike, labels: ArrayLike, grid: Grid = PAPER_GRID) -> Array:
     """Give each object to the cell that holds its centre. A full cell keeps the first.
@@ -35,6 +37,12 @@ def encode_targets(boxes: ArrayLike, labels: ArrayLike, grid: Grid = PAPER_GRID)
             "expected boxes of shape (..., N, 4) and labels of shape (..., N), "
             f"got {boxes.shape} and {labels.shape}"
         )
+    if isinstance(boxes, np.ndarray) and isinstance(labels, np.ndarray):
+        largest = np.abs(boxes[labels >= 0]).max(initial=0)
+        if not largest <= _FAR_OUTSIDE:
+            raise UserError(
+                f"expected boxes in [0, 1], got {largest:g}; divide pixels by the image's size"
+            )
     return _encode_images(boxes, labels, grid)
 
 
@@ -52,6 +60,9 @@ def _encode_image(boxes: Array, labels: Array, grid: Grid) -> Array:
     held_boxes = boxes[jnp.broadcast_to(chosen, per_box)]
     present = jnp.broadcast_to(held, per_box)
     offsets = centre(held_boxes) * grid.size - grid.corners()[:, :, None]
+    if not grid.neighbours:
+        # On a cell's border, a fused multiply-add can round to just outside it.
+        offsets = jnp.clip(offsets, 0, 1)
     return grid.join(
         Cells(
             centres=jnp.where(present[..., None], offsets, 0),
