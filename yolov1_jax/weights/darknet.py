@@ -107,7 +107,7 @@ def output_order(grid: Grid) -> np.ndarray:
 
 
 def _convolutions(reader: _Reader, layers: Sequence[Layer]) -> Weights:
-    weights = {}
+    weights: Weights = {}
     channels = 3
     for index, (side, filters, _, _) in enumerate(layers):
         layer = f"backbone/conv{index}"

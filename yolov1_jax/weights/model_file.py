@@ -3,26 +3,40 @@
 import dataclasses
 import hashlib
 import json
+import logging
 import os
+import typing
+import zlib
 from pathlib import Path
 from typing import Any
 
+import jax
 import numpy as np
 import safetensors
 import safetensors.numpy
 from etils import epath
 
 from yolov1_jax import fields
-from yolov1_jax.errors import UserError
-from yolov1_jax.models.network import Architecture
+from yolov1_jax.errors import UserError, require_choice
+from yolov1_jax.forms import Precision
+from yolov1_jax.models.network import Architecture, Network
 from yolov1_jax.storage import replacing
 from yolov1_jax.weights import darknet, pretrained
-from yolov1_jax.weights.model import Model, in_backbone
+from yolov1_jax.weights.model import (
+    Model,
+    Weights,
+    backbone_of,
+    flatten,
+    in_backbone,
+    require_shapes,
+)
 
+logger = logging.getLogger(__name__)
 FORMAT_VERSION = 1
 MODEL_FILE = "model.safetensors"
 BUNDLED = Path(__file__).parent.parent / "bundled"
 _KEY = "yolov1_jax"
+_LONGEST_HEADER = 100_000_000  # safetensors' own limit
 
 
 def load_model(source: str | os.PathLike[str]) -> Model:
@@ -62,61 +76,109 @@ def save_model(model: Model, path: epath.PathLike, backbone_source: str | None =
     }
     weights = {name: np.ascontiguousarray(value) for name, value in model.weights.items()}
     if backbone_source:
-        checksum = _checksum(pretrained.locate(backbone_source))
-        description["backbone"] = {"source": backbone_source, "sha256": checksum}
-        weights = {k: v.astype(np.float16) for k, v in weights.items() if not in_backbone(k)}
-    with replacing(path) as unfinished:
+        file = pretrained.locate(backbone_source)
+        if _holds_backbone_of(file, model):
+            description["backbone"] = {"source": backbone_source, "sha256": _sha256(file)}
+            weights = {k: v.astype(np.float16) for k, v in weights.items() if not in_backbone(k)}
+        else:
+            logger.info("The backbone differs from %s, so %s holds it.", backbone_source, path)
+    description["crc32"] = _crc32(weights)
+    with replacing(path, durable=True) as unfinished:
         unfinished.write_bytes(safetensors.numpy.save(weights, {_KEY: json.dumps(description)}))
 
 
+def _holds_backbone_of(file: Path, model: Model) -> bool:
+    """False for a backbone that was fine-tuned, or that its file holds only a part of."""
+    theirs = pretrained.read_backbone(model.architecture.backbone, file)
+    ours = backbone_of(model.weights)
+    return all(np.array_equal(value, theirs.get(name, ())) for name, value in ours.items())
+
+
 def _read(path: epath.Path) -> Model:
-    content = path.read_bytes()
+    description, weights = _parse(path)
     try:
-        weights = safetensors.numpy.load(content)
-    except safetensors.SafetensorError as error:
-        raise UserError(f"{path} is cut short, or is not a model file ({error})") from error
-    # safetensors gives metadata only for local paths. It is the JSON after an 8-byte length.
-    header = json.loads(content[8 : 8 + int.from_bytes(content[:8], "little")])
-    if _KEY not in (header.get("__metadata__") or {}):
-        raise UserError(
-            f"{path} holds weights, but not a model of this project. If it is a pretrained "
-            "backbone, train with --config.backbone.weights=FILE."
-        )
-    try:
-        description = json.loads(header["__metadata__"][_KEY])
-        if description["format_version"] > FORMAT_VERSION:
-            raise UserError(
-                f"it has format version {description['format_version']}, and this release reads "
-                f"up to {FORMAT_VERSION}; upgrade yolov1-jax"
-            )
-        model = Model(
-            fields.replace_fields(Architecture(), fields.flatten(description["architecture"])),
-            tuple(description["classes"]),
-            {name: value.astype(np.float32, copy=False) for name, value in weights.items()},
-            description["threshold"],
-            description["validation_map"],
-            description["precision"],
-        )
+        model = _described_model(description, weights)
+        _require_fit(model, head_only="backbone" in description)
+        if "crc32" in description and description["crc32"] != _crc32(weights):
+            raise UserError("its weights are damaged; copy or download it again")
+        if "backbone" in description:
+            file = _verified_backbone(description["backbone"])
+            model.weights.update(pretrained.read_backbone(model.architecture.backbone, file))
     except UserError as error:
         raise UserError(f"{path}: {error}") from error
     except (KeyError, TypeError, ValueError) as error:
         raise UserError(f"{path} has a damaged description ({error!r})") from error
-    if "backbone" in description:
-        file = _verified_backbone(description["backbone"], path)
-        model.weights.update(pretrained.read_backbone(model.architecture.backbone, file))
     return model
 
 
-def _verified_backbone(reference: dict[str, str], model_path: epath.Path) -> Path:
-    file = pretrained.locate(reference["source"])
-    if _checksum(file) != reference["sha256"]:
+def _parse(path: epath.Path) -> tuple[Any, Weights]:
+    content = path.read_bytes()
+    try:
+        # safetensors gives metadata only for local paths. It is the JSON after an 8-byte length.
+        length = min(int.from_bytes(content[:8], "little"), _LONGEST_HEADER)
+        metadata = dict(json.loads(content[8 : 8 + length])).get("__metadata__") or {}
+        if _KEY in metadata:
+            return json.loads(metadata[_KEY]), safetensors.numpy.load(content)
+    except (safetensors.SafetensorError, KeyError, TypeError, ValueError, RecursionError) as error:
+        raise UserError(f"{path} is cut short or damaged, or is not a model file") from error
+    raise UserError(
+        f"{path} holds weights, but not a model of this project. If it is a pretrained "
+        "backbone, train with --config.backbone.weights=FILE."
+    )
+
+
+def _described_model(description: dict[str, Any], weights: Weights) -> Model:
+    if description["format_version"] > FORMAT_VERSION:
         raise UserError(
-            f"{file} is not the backbone that {model_path} was trained on, whose SHA-256 is "
-            f"{reference['sha256']}; delete it and fetch {reference['source']} again"
+            f"it has format version {description['format_version']}, and this release reads "
+            f"up to {FORMAT_VERSION}; upgrade yolov1-jax"
+        )
+    require_choice("precision", description["precision"], typing.get_args(Precision))
+    return Model(
+        fields.replace_fields(Architecture(), fields.flatten(description["architecture"])),
+        tuple(map(str, description["classes"])),
+        {name: value.astype(np.float32, copy=False) for name, value in weights.items()},
+        float(description["threshold"]),
+        description["validation_map"],
+        description["precision"],
+    )
+
+
+def _require_fit(model: Model, head_only: bool) -> None:
+    """Refuse a file that contradicts itself, which would fail later inside the network."""
+    architecture = model.architecture
+    if len(model.classes) != architecture.grid.classes:
+        raise UserError(
+            f"it names {len(model.classes)} classes, but its grid has {architecture.grid.classes}"
+        )
+    # Packed features skip the backbone, which takes far longer to trace than the head.
+    shape = (architecture.packed_bytes,) if head_only else architecture.image_shape
+    inputs = jax.ShapeDtypeStruct((1, *shape), np.uint8)
+    expected = flatten(
+        jax.eval_shape(lambda x: Network(architecture).init(jax.random.key(0), x), inputs)
+    )
+    require_shapes(model.weights, expected, "it")
+    if extra := model.weights.keys() - expected.keys():
+        raise UserError(f"it does not fit the network, which has no {min(extra)}")
+
+
+def _crc32(weights: Weights) -> int:
+    checksum = 0
+    for name in sorted(weights):
+        checksum = zlib.crc32(weights[name], checksum)
+    return checksum
+
+
+def _verified_backbone(reference: dict[str, str]) -> Path:
+    file = pretrained.locate(reference["source"])
+    if _sha256(file) != reference["sha256"]:
+        raise UserError(
+            f"{file} is not the backbone that it was trained on, whose SHA-256 is "
+            f"{reference['sha256']}; delete that file and fetch {reference['source']} again"
         )
     return file
 
 
-def _checksum(path: Path) -> str:
+def _sha256(path: Path) -> str:
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()

@@ -30,10 +30,11 @@ def weights_source(backbone: Backbone) -> str | None:
 def locate(source: str) -> Path:
     """The file for a path or a hub repository. What was downloaded once needs no network."""
     path = Path(source).expanduser()
-    if path.exists():
-        return path / _HUB_FILE if path.is_dir() else path
+    file = path / _HUB_FILE if path.is_dir() else path
+    if file.is_file():
+        return file
     if path.suffix in (".safetensors", ".weights") or not re.fullmatch(r"[\w-]+/[\w.-]+", source):
-        raise UserError(f"{source}: no such file, and not the name of a hub repository")
+        raise UserError(f"{file}: no such file, and not the name of a hub repository")
 
     import huggingface_hub  # slow to import, and not needed for local files
 
@@ -42,10 +43,13 @@ def locate(source: str) -> Path:
         return Path(cached)
     logger.info("Downloading %s from huggingface.co", source)
     try:
+        # Without a network the download would retry for minutes. This asks only once.
+        huggingface_hub.get_hf_file_metadata(huggingface_hub.hf_hub_url(source, _HUB_FILE))
         return Path(huggingface_hub.hf_hub_download(source, _HUB_FILE))
     except Exception as error:  # the hub's errors and its HTTP library's share no base class
+        cause = str(error).partition("\n")[0] or type(error).__name__
         raise UserError(
-            f"could not download {source}: {str(error).splitlines()[0]}\n"
+            f"could not download {source}: {cause}\n"
             f"Fetch https://huggingface.co/{source}/resolve/main/{_HUB_FILE} elsewhere, and save "
             f"it as {source}/{_HUB_FILE} under the current folder."
         ) from error

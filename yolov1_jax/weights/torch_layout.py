@@ -28,7 +28,7 @@ def _resnet(tensors: Tensors) -> Weights:
 
 def _convnext(tensors: Tensors) -> Weights:
     weights = _dense(tensors, "stem.0", "stem") | _norm(tensors, "stem.1", "stem_norm")
-    for stage in (1, 2, 3):
+    for stage in "123":
         weights |= _norm(tensors, f"stages.{stage}.downsample.0", f"downsample{stage}_norm")
         weights |= _dense(tensors, f"stages.{stage}.downsample.1", f"downsample{stage}")
     for stage, block in _matches(tensors, r"stages\.(\d)\.blocks\.(\d+)\.gamma"):

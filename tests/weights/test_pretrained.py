@@ -1,0 +1,48 @@
+import numpy as np
+import pytest
+
+from yolov1_jax import UserError
+from yolov1_jax.config import Backbone
+from yolov1_jax.weights.pretrained import locate, read_backbone, weights_source
+
+
+def test_the_source_that_a_config_asks_for():
+    assert weights_source(Backbone("dinov2_small")) == "facebook/dinov2-small"
+    assert weights_source(Backbone("resnet18", "my.safetensors")) == "my.safetensors"
+    assert weights_source(Backbone("resnet18", "none")) is None
+    assert weights_source(Backbone("fast")) is None
+
+
+def test_downloaded_and_local_weights_need_no_network(downloaded, no_network):
+    for source in ("someone/resnet", downloaded, downloaded.parent):
+        assert locate(str(source)) == downloaded
+    assert not no_network
+
+
+def test_a_failed_download_is_not_retried_and_says_what_to_do(downloaded, no_network):
+    with pytest.raises(UserError, match=r"(?s)could not download someone/other: \S.*save it as"):
+        locate("someone/other")
+    assert "wait" not in no_network
+
+
+def test_a_missing_file_is_not_looked_for_on_the_hub(tmp_path, no_network):
+    for source in ("weights/resnet.safetensors", "extraction.conv.weights", str(tmp_path)):
+        with pytest.raises(UserError, match="no such file"):
+            locate(source)
+    assert not no_network
+
+
+def test_names_axes_and_types_are_converted(downloaded):
+    weights = read_backbone("resnet18", downloaded)
+    assert {value.dtype for value in weights.values()} == {np.dtype(np.float32)}
+    assert weights["batch_stats/backbone/conv1/norm/var"][0] == 3
+    # Row 1, column 2, from input channel 0 to output channel 5.
+    assert weights["params/backbone/conv1/kernel"][1, 2, 0, 5] == 5 * 3 * 49 + 1 * 7 + 2
+
+
+def test_another_network_or_a_cut_file_is_named(downloaded):
+    with pytest.raises(UserError, match=r"does not hold a convnext_atto.*stem\.0\.weight"):
+        read_backbone("convnext_atto", downloaded)
+    downloaded.write_bytes(downloaded.read_bytes()[:-10])
+    with pytest.raises(UserError, match="not a whole safetensors file"):
+        read_backbone("resnet18", downloaded)
