@@ -1,0 +1,61 @@
+"""Each backend's form against the plain one, all on the CPU in float32."""
+
+import chex
+import jax
+import numpy as np
+import pytest
+
+from yolov1_jax.forms import Forms, space_to_depth
+
+# The method, the shapes of its arrays and its other arguments.
+OPERATIONS = {
+    "dense": ("dense", [(2, 3, 5), (5, 4)], ()),
+    "stem": ("conv", [(2, 8, 12, 3), (7, 7, 3, 4)], (2,)),
+    "strided": ("conv", [(2, 8, 6, 4), (3, 3, 4, 5)], (2,)),
+    "dilated": ("conv", [(2, 7, 5, 4), (3, 3, 4, 5)], (1, 2)),
+    "depthwise": ("depthwise", [(2, 5, 4, 3), (3, 3, 1, 3)], ()),
+    "pool2": ("max_pool", [(2, 6, 8, 3)], (2,)),
+    "pool3": ("max_pool", [(2, 6, 8, 3)], (3,)),
+    "attention": ("attention", [(2, 5, 3, 4)] * 3, ()),
+}
+BACKENDS = ("cpu", "gpu", "tpu")
+
+
+def normal(*shapes):
+    rng = np.random.default_rng(0)
+    return [rng.standard_normal(shape, np.float32) for shape in shapes]
+
+
+@pytest.mark.parametrize("operation", OPERATIONS)
+def test_values_and_gradients_equal_the_plain_form(operation):
+    method, shapes, options = OPERATIONS[operation]
+
+    def value_and_gradients(forms, arrays):
+        value, backward = jax.vjp(lambda *x: getattr(forms, method)(*x, *options), *arrays)
+        return value, backward(normal(value.shape)[0])
+
+    forms = [Forms(), *map(Forms, BACKENDS)]
+    results = jax.jit(lambda arrays: [value_and_gradients(form, arrays) for form in forms])
+    plain, *others = jax.device_get(results(normal(*shapes)))
+    chex.assert_trees_all_close(plain, *others, atol=1e-4)
+
+
+@pytest.mark.parametrize("backend", ["plain", *BACKENDS])
+def test_resampling_a_ramp_gives_the_positions(backend):
+    image = np.uint8(np.tensordot(np.indices((4, 6)), [[10, 0, 40], [0, 10, 1]], (0, 0)))
+    rows, columns = np.float32([0, 1.25, 3]), np.float32([5, 4.5, 0.1, 0])
+    expected = [[[10 * y, 10 * x, 40 * y + x] for x in columns] for y in rows]
+    resampled = jax.jit(Forms(backend).resample)(image, rows, columns)
+    np.testing.assert_allclose(resampled, expected, atol=1e-4)
+
+
+def test_attention_against_jax():
+    arrays = normal(*[(2, 5, 3, 4)] * 3)
+    expected = jax.jit(jax.nn.dot_product_attention)(*arrays)
+    np.testing.assert_allclose(jax.jit(Forms().attention)(*arrays), expected, atol=1e-5)
+
+
+def test_space_to_depth_lists_a_patch_row_by_row():
+    assert space_to_depth(np.arange(8).reshape(1, 2, 4, 1), 2).tolist() == [
+        [[[0, 1, 4, 5], [2, 3, 6, 7]]]
+    ]
