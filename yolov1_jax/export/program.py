@@ -1,0 +1,45 @@
+"""What every format exports: the detector as a function of one picture, and its description."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from jax import Array
+
+from yolov1_jax.detector.forward import DISPLAY_IOU, detect
+from yolov1_jax.errors import require_share
+from yolov1_jax.models.network import Network
+from yolov1_jax.suppression import Kept
+from yolov1_jax.weights.model import Model, for_prediction
+
+
+@dataclass(frozen=True)
+class Program:
+    """A model with the settings that its file fixes. They are those of `detect`."""
+
+    model: Model
+    threshold: float
+    iou: float = DISPLAY_IOU
+    every_class: bool = False
+
+    def __post_init__(self) -> None:
+        require_share("export", threshold=self.threshold, iou=self.iou)
+
+    def function(self) -> Callable[[Array], Kept]:
+        """From one square picture, (1, size, size, 3), to its padded detections, in float32."""
+        network = Network(self.model.architecture)
+        variables = for_prediction(self.model.weights, network.forms)
+
+        def detect_one(pixels: Array) -> Kept:
+            kept = detect(network, variables, pixels, self.threshold, self.iou, self.every_class)
+            return Kept(*(column[0] for column in kept))
+
+        return detect_one
+
+    def description(self) -> dict[str, Any]:
+        return {
+            "classes": self.model.classes,
+            "threshold": self.threshold,
+            "iou": self.iou,
+            "image_size": self.model.architecture.image_size,
+        }
