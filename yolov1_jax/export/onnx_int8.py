@@ -65,7 +65,8 @@ def quantise(model: onnx.ModelProto, inputs: Iterator[np.ndarray]) -> onnx.Model
 def _network_nodes(graph: onnx.GraphProto) -> list[str]:
     """The layers with weights, and the simple nodes that read nothing but convolutions."""
     weights = {tensor.name for tensor in graph.initializer}
-    names, in_int8 = [], set()
+    names: list[str] = []
+    in_int8: set[str] = set()
     for node in graph.node:
         weighted = node.op_type in _WEIGHTED and node.input[1] in weights
         if weighted or (node.op_type in _BETWEEN and in_int8.issuperset(node.input)):
