@@ -118,7 +118,8 @@ class Detector:
         names = [classes] if isinstance(classes, str) else classes
         if unknown := set(names or ()) - set(self.classes):
             raise UserError(
-                f"the model has no class {min(map(str, unknown))!r}; it has {', '.join(self.classes)}"
+                f"the model has no class {min(map(str, unknown))!r}; "
+                f"it has {', '.join(self.classes)}"
             )
         wanted = np.array([names is None or name in names for name in self.classes])
         return _Settings(float(threshold), float(iou), wanted)

@@ -53,7 +53,8 @@ class GridHead(nn.Module):
             Dense(channels, self.forms, gain=1 / len(maps), name=f"lateral{index}")(x)
             for index, x in enumerate(reversed(maps))
         ]
-        x = sum(jax.image.resize(x, (len(x), side, side, channels), "linear") for x in projected)
+        resized = [jax.image.resize(x, (len(x), side, side, channels), "linear") for x in projected]
+        x = sum(resized[1:], start=resized[0])
         return Dense(width, self.forms, gain=2, name="join")(space_to_depth(gelu(x), block))
 
     def _refine(self, x: Array) -> Array:

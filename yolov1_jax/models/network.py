@@ -115,7 +115,7 @@ class Network(nn.Module):
 
     def features(self, images: Array, train: bool = False) -> list[Array]:
         architecture = self.architecture
-        mean, std = (255 * np.float32(x) for x in (architecture.spec.mean, architecture.spec.std))
+        mean, std = 255 * np.array([architecture.spec.mean, architecture.spec.std], np.float32)
         x = ((images.astype(jnp.float32) - mean) * (1 / std)).astype(self.forms.dtype)
         maps = self.backbone(x, train)[-architecture.stages :]
         if not architecture.head.width:

@@ -32,8 +32,8 @@ def warn_if_slow(config: Config, images: int) -> None:
         )
     if seconds > _WORTH_ADVICE:
         logger.warning(
-            "For a CPU, use --config voc_cpu, or shrink this run with --config.backbone.name=resnet18 "
-            "--config.image_size=224 --config.epochs=15."
+            "For a CPU, use --config voc_cpu, or shrink this run with "
+            "--config.backbone.name=resnet18 --config.image_size=224 --config.epochs=15."
         )
 
 
