@@ -15,6 +15,8 @@ class Case:
     options: dict[str, Any] = field(default_factory=dict)
     targets: dict[str, str] = field(default_factory=dict)  # by row
     tolerance: float = 1e-3  # relative, between the sides' results
+    # Rounding to bfloat16 moves a few boxes past the threshold, or to another class.
+    same_boxes: float = 0.75
     lane: int = 0  # our sides in one lane compile for the GPU one after the other
     on_cpu: bool = False
 
@@ -64,7 +66,70 @@ def gpu_cases(quick: bool) -> list[Case]:
 
 
 def cpu_cases(quick: bool) -> list[Case]:
-    return []
+    size, many, images = (64, 8, 8) if quick else (448, 64, 64)
+    run = {"batch": 4 if quick else 16, "images": images}
+    epoch = {"epoch": "1.2× the peer in float32"}
+    fast, trained = {"network": "fast", "size": size}, {"network": "trained", "size": 0}
+    ours, both = ("ours",), ("ours", "peer")
+    counts = {"counts": [1, many]}
+    return [
+        Case(
+            "core",
+            "core.functions",
+            both,
+            {"large": 128 if quick else 4096},
+            {"encode, loss and gradient, 64": "5× the peer"},
+        ),
+        Case(
+            "scoring",
+            "core.scoring",
+            both,
+            {"images": 100 if quick else 4952},
+            {"AP": "10× the peer"},
+            tolerance=1e-6,
+        ),
+        Case(
+            "detect_trained",
+            "detection.detect",
+            _CPU_SIDES,
+            trained | counts,
+            dict.fromkeys(["1", "64"], "2× the peer in float32, 1.2× in bfloat16"),
+        ),
+        Case(
+            "detect_fast",
+            "detection.detect",
+            _CPU_SIDES,
+            fast | counts,
+            dict.fromkeys(["1", "64"], "1.2× the peer in float32"),
+        ),
+        Case(
+            "int8_fast",
+            "detection.int8",
+            ("ours", "peer_bfloat16"),
+            fast | counts,
+            dict.fromkeys(["1", "64"], "1.5× the peer"),
+            same_boxes=0.5,
+        ),
+        Case("train_fast", "training.train", _CPU_SIDES, run | fast, epoch),
+        Case(
+            "train_resnet18",
+            "training.train",
+            _CPU_SIDES,
+            run | {"network": "resnet18", "size": min(size, 224)},
+            epoch,
+        ),
+        *map(_same_update, ["fast", "resnet18"]),
+        Case("help", "commands.usage", ours, targets={"from process start": "0.3 s"}),
+        Case("predict_trained", "commands.predict", both, trained, {"one photo": "4 s"}),
+        Case(
+            "predict_fast",
+            "commands.predict",
+            both,
+            fast | {"photos": 2 if quick else 24, "frames": 4 if quick else 120},
+        ),
+        Case("eval_fast", "commands.evaluate", ours, fast),
+        Case("scale", "scale.growth", ours, {"images": 20 if quick else 5011}),
+    ]
 
 
 def _same_update(network: str) -> Case:

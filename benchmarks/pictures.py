@@ -74,3 +74,20 @@ def arrays(data: Path, count: int, size: int | None) -> list[np.ndarray]:
     images = [cv2.imread(str(file)) for file in jpeg_files(data, count)]
     resized = (cv2.resize(image, (size, size)) if size else image for image in images)
     return [cv2.cvtColor(image, cv2.COLOR_BGR2RGB) for image in resized]
+
+
+def sources(folder: Path, data: Path, photos: int, frames: int) -> dict[str, tuple[Path, int]]:
+    """By row: what to give `predict`, and how many pictures that is."""
+    if not photos:
+        return {"one photo": (jpeg_files(data, 1)[0], 1)}
+    album, video = folder / "photos", folder / "video.mp4"
+    album.mkdir()
+    large = photo(np.random.default_rng(0), 4000, 3000)
+    cv2.imwrite(str(album / "0.jpg"), large, [cv2.IMWRITE_JPEG_QUALITY, 90])
+    for index in range(1, photos):
+        os.link(album / "0.jpg", album / f"{index}.jpg")
+    writer = cv2.VideoWriter(str(video), cv2.VideoWriter.fourcc(*"mp4v"), 30, (1280, 720))
+    for index in range(frames):
+        writer.write(large[3 * index : 3 * index + 720, 5 * index : 5 * index + 1280])
+    writer.release()
+    return {"12-megapixel photos": (album, photos), "720p video": (video, frames)}

@@ -14,8 +14,7 @@ import numpy as np
 from benchmarks.cases import Case
 from benchmarks.work import Job
 
-# Rounding to bfloat16 moves a few boxes past the threshold, or to another class.
-_SHARE_OF_BOXES, _BOX_TOLERANCE, _SCORE_TOLERANCE = 0.75, 0.03, 0.1
+_BOX_TOLERANCE, _SCORE_TOLERANCE = 0.03, 0.1
 
 
 class Results:
@@ -28,6 +27,8 @@ class Results:
         self._setting = {
             "device": job.device,
             "cores": os.cpu_count(),
+            # Other work slows PyTorch's spinning threads most, and so flatters this project.
+            "load_at_start": round(os.getloadavg()[0], 2),
             "python": platform.python_version(),
             **{name: importlib.metadata.version(name) for name in ("jax", "torch")},
             "pictures": "real" if real_pictures else "generated",
@@ -36,6 +37,8 @@ class Results:
             "eager": job.eager,
         }
         print(", ".join(f"{key}: {value}" for key, value in self._setting.items()), flush=True)
+        if os.getloadavg()[0] > (os.cpu_count() or 1) / 2:
+            print("WARNING: this machine is busy, or just was. Trust only an idle one's ratios.")
 
     def add(self, case: Case, row: str, sides: dict[str, dict[str, Any]]) -> None:
         name, target = f"{case.name} {row}", case.targets.get(row)
@@ -57,6 +60,7 @@ class Results:
                 text += f"  {side['share_of_peak']:.0%} of peak"
             if side["compile_seconds"]:
                 text += f"  compile {side['compile_seconds']:.1f} s"
+            text += "".join(f"  {key} {value:.4g}" for key, value in side["figures"].items())
             print(text, *(f"[{note}]" for note in [side["way"], *side["notes"]] if note))
         ratios = {
             label: ratio(sides["ours"], side)
@@ -79,7 +83,7 @@ class Results:
                 agrees, text = gap <= case.tolerance, f"results differ by {gap:.1e} at most"
             else:
                 share = share_in_common(detections, their_detections)
-                agrees, text = share >= _SHARE_OF_BOXES, f"{share:.0%} of the boxes are the same"
+                agrees, text = share >= case.same_boxes, f"{share:.0%} of the boxes are the same"
             self._checks[f"{case.name}, {label}"] = text
             print(f"\n{case.name}, {label}: {text}")
             if not agrees:

@@ -27,7 +27,7 @@ class Side:
     def __init__(self, case: Case, name: str, job: Job, patience_ends: float) -> None:
         self.case, self.name = case, name
         self.error = ""
-        self.rows: dict[str, bool] | None = None  # once ready: whether each is timed only once
+        self.rows: dict[str, int] | None = None  # once ready: the turns that each takes
         family, _, precision = name.partition("_")
         device = "cpu" if case.on_cpu else job.device
         # PyTorch tunes in a short burst, and gets the GPU to itself. XLA is mostly on the CPU.
@@ -130,10 +130,10 @@ def _time_case(group: list[Side], job: Job, results: Results, end: float) -> Non
             results.fail(f"{case.name}, {side.name}", side.error)
     ready = [side for side in group if side.rows is not None]
     results.compare(case, {side.name: (side.numbers, side.detections) for side in ready})
-    rows = {row: once for side in ready for row, once in (side.rows or {}).items()}
-    for row, once in rows.items():
+    rows = {row: turns for side in ready for row, turns in (side.rows or {}).items()}
+    for row, cpu_turns in rows.items():
         # On a CPU the sides take turns, so that a slow spell of the machine hits them all.
-        turns, samples = (1, 3) if job.device == "gpu" else (1 if once or job.quick else 3, 1)
+        turns, samples = (1, 3) if job.device == "gpu" else (1 if job.quick else cpu_turns, 1)
         sides = [side for side in ready if row in (side.rows or {})]
         timings: dict[str, dict[str, Any]] = {}
         for side in sides * turns:

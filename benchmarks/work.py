@@ -59,7 +59,8 @@ class Row:
     ways: dict[str, Callable[[], Any]]
     items: int = 1
     flops: float = 0.0  # of the network's products and convolutions, for each item
-    once: bool = False  # too long to repeat
+    turns: int = 3  # on a CPU; a row of one turn returns its own seconds and other figures
+    probe: "Row | None" = None  # a shorter piece of work on which to choose the way
     best: str | None = None
 
 

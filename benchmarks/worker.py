@@ -19,21 +19,33 @@ def seconds_per_call(call: Callable[[], Any], at_least: float) -> float:
     return (time.perf_counter() - started) / calls
 
 
+def fastest_way(row: Row, span: float) -> str:
+    if row.probe:
+        return fastest_way(row.probe, span)
+    if len(row.ways) == 1:
+        return next(iter(row.ways))
+    if row.best is None:
+        # Twice each, as the first call after a pause is slow.
+        timed = [(seconds_per_call(row.ways[way], span), way) for way in [*row.ways] * 2]
+        row.best = min(timed)[1]
+    return row.best
+
+
 def measure(row: Row, job: Job, samples: int) -> dict[str, Any]:
     span = 0.01 if job.quick else 0.15
-    if row.best is None:
-        ways = row.ways
-        row.best = next(iter(ways))
-        if len(ways) > 1:
-            # Twice each, as the first call after a pause is slow.
-            probes = [(seconds_per_call(ways[way], span / 2), way) for way in [*ways, *ways]]
-            row.best = min(probes)[1]
-    call = row.ways[row.best]
-    if job.device == "gpu":  # raises the clocks, and uses up what a loader fetched while it waited
-        seconds_per_call(call, span)
-    seconds = [seconds_per_call(call, span) for _ in range(samples)]
+    way = fastest_way(row, span / 2)
+    call, figures = row.ways[way], {}
+    if row.turns == 1:
+        figures = dict(call())
+        seconds = [figures.pop("seconds")]
+    else:
+        # This raises a GPU's clocks, and uses up what a loader fetched while it waited.
+        if job.device == "gpu":
+            seconds_per_call(call, span)
+        seconds = [seconds_per_call(call, span) for _ in range(samples)]
     time.sleep(span)  # lets background threads come to rest before another side is timed
-    return {"seconds": seconds, "way": row.best, "items": row.items, "flops": row.flops}
+    about = {"way": way, "items": row.items, "flops": row.flops, "figures": figures}
+    return {"seconds": seconds, **about}
 
 
 def main() -> None:
@@ -42,7 +54,7 @@ def main() -> None:
     importlib.import_module(f"benchmarks.{family}.setup").start(job)
     module, name = function.split(".")
     work = getattr(importlib.import_module(f"benchmarks.{family}.{module}"), name)(job, **options)
-    rows = {name: row.once for name, row in work.rows.items()}
+    rows = {name: row.turns for name, row in work.rows.items()}
     parent.send((rows, work.numbers, work.detections, job.compile_seconds))
     while True:
         name, samples = parent.recv()

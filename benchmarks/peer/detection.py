@@ -1,6 +1,9 @@
 """The peer's side of the cases that run a detector."""
 
+from collections.abc import Callable
 from functools import partial
+
+import torch._inductor.config
 
 from benchmarks import pictures, recipes
 from benchmarks.peer.detector import Detector, candidates
@@ -18,18 +21,20 @@ def for_prediction(job: Job, model: Model) -> Network:
 def detect(job: Job, network: str, size: int, counts: list[int], resized: bool = False) -> Work:
     module = for_prediction(job, recipes.model(job, network, size))
     on_gpu, size = job.device == "gpu", module.image_size
-    detectors = {}
-    for batch in ((16, 64) if max(counts) > 1 else (1,)) if on_gpu else (1, 4):
-        ways = warmed_up(
-            job,
-            lambda pixels: candidates(module, pixels),
-            partial(Detector, size=size, batch=batch, device=placement(job)[0]),
-            freezing=not on_gpu,  # packs the weights for oneDNN
-        )
-        detectors |= {(way, batch): detector for way, detector in ways.items()}
-
     count = max(*counts, recipes.CHECKED_PICTURES)
     images = pictures.arrays(job.data, count, size if resized else None)
+
+    def first_use(forward: Callable, batch: int) -> Detector:
+        detector = Detector(forward, size, batch, module.mean.device)
+        detector(images[:batch], 1.0)
+        return detector
+
+    torch._inductor.config.freezing = not on_gpu  # packs the weights for oneDNN
+    detectors = {}
+    for batch in ((16, 64) if max(counts) > 1 else (1,)) if on_gpu else (1, 4):
+        ways = warmed_up(job, lambda x: candidates(module, x), partial(first_use, batch=batch))
+        detectors |= {(way, batch): detector for way, detector in ways.items()}
+
     checked, first = images[: recipes.CHECKED_PICTURES], next(iter(detectors.values()))
     threshold = recipes.handful_threshold([rows[:, 4] for rows in first(checked, 0)])
 
@@ -41,7 +46,7 @@ def detect(job: Job, network: str, size: int, counts: list[int], resized: bool =
             for (way, batch), f in detectors.items()
             if batch <= count
         }
-        return Row(ways, count)
+        return Row(ways, count, probe=row(4) if count > 4 and not on_gpu else None)
 
     return Work(
         {str(count): row(count) for count in counts},
@@ -50,3 +55,6 @@ def detect(job: Job, network: str, size: int, counts: list[int], resized: bool =
             for rows, image in zip(first(checked, threshold), checked, strict=True)
         ],
     )
+
+
+int8 = detect  # our int8 export is held against the same detector

@@ -16,21 +16,23 @@ _THREADS = min(os.cpu_count() or 1, 8)
 _POOL = ThreadPoolExecutor(_THREADS)
 
 
-def decode(network: Network, pixels: Tensor) -> tuple[Tensor, Tensor]:
-    """Every box (N, M, 4), and its score for each class (N, M, C)."""
+def candidates(network: Network, pixels: Tensor) -> Tensor:
+    """(N, M, 6): every box, with its best score and that class."""
     centres, sizes, confidences, classes = network(pixels)
     steps = torch.arange(centres.shape[1], device=pixels.device)
     corners = torch.stack(torch.meshgrid(steps, steps, indexing="xy"), -1)[:, :, None]
     centres, half = (centres + corners) / len(steps), sizes.abs() / 2
     scores = confidences.clamp(min=0)[..., None] * classes[..., None, :]
-    return torch.cat([centres - half, centres + half], -1).flatten(1, 3), scores.flatten(1, 3)
-
-
-def candidates(network: Network, pixels: Tensor) -> Tensor:
-    """(N, M, 6): every box, with its best score and that class."""
-    boxes, scores = decode(network, pixels)
     best, labels = scores.max(-1, keepdim=True)
-    return torch.cat([boxes, best, labels.float()], -1)
+    return torch.cat([centres - half, centres + half, best, labels.float()], -1).flatten(1, 3)
+
+
+def stretch(image: np.ndarray, size: int, out: np.ndarray | None = None) -> np.ndarray:
+    """The model's own preprocessing: halve the long sides, then interpolate."""
+    while max(image.shape[:2]) >= 2 * size:
+        fy, fx = (0.5 if side >= 2 * size else 1.0 for side in image.shape[:2])
+        image = cv2.resize(image, None, fx=fx, fy=fy, interpolation=cv2.INTER_AREA)
+    return cv2.resize(image, (size, size), dst=out)
 
 
 class Detector:
@@ -40,8 +42,8 @@ class Detector:
     def __init__(self, forward: Callable, size: int, batch: int, device: torch.device) -> None:
         self._forward, self._size, self._on_gpu = forward, size, device.type == "cuda"
         self._input = torch.zeros((batch, size, size, 3), dtype=torch.uint8, device=device)
-        forward(self._input)
         if self._on_gpu:
+            forward(self._input)
             self._copies, self._graph = torch.cuda.Stream(), torch.cuda.CUDAGraph()
             torch.cuda.synchronize()
             with torch.cuda.stream(self._copies):  # a graph wants a warm-up on a side stream
@@ -75,7 +77,7 @@ class Detector:
                 if image.shape == slot.shape:
                     np.copyto(slot, image)
                 else:
-                    cv2.resize(image, (self._size, self._size), dst=slot)
+                    stretch(image, self._size, slot)
 
         if len(images) == 1:
             stage(0)

@@ -27,18 +27,17 @@ def keep_freed_memory() -> None:
 
 
 def placement(job: Job) -> tuple[torch.device, torch.dtype]:
-    return torch.device("cuda" if job.device == "gpu" else "cpu"), getattr(torch, job.precision)
+    dtype = torch.bfloat16 if job.precision == "bfloat16" else torch.float32
+    return torch.device("cuda" if job.device == "gpu" else "cpu"), dtype
 
 
-def warmed_up(
-    job: Job, function: Callable, first_use: Callable[[Callable], Any], **options: Any
-) -> dict[str, Any]:
-    """What `first_use` makes of `function`, compiled by Inductor with `options`, and eager."""
+def warmed_up(job: Job, function: Callable, first_use: Callable[[Callable], Any]) -> dict[str, Any]:
+    """What `first_use` makes of `function`, compiled and eager."""
     ways = {}
     if not job.eager:
         try:
             with job.compiling() as take_turn:
-                ways["compiled"] = first_use(_compile(function, take_turn, options))
+                ways["compiled"] = first_use(_compile(function, take_turn))
         except Exception as error:
             traceback.print_exc()
             job.notes.append(f"NOT COMPILED: {str(error)[:300]}")
@@ -50,7 +49,7 @@ def warmed_up(
     return ways
 
 
-def _compile(function: Callable, take_turn: Callable[[], None], options: dict) -> Callable:
+def _compile(function: Callable, take_turn: Callable[[], None]) -> Callable:
     import torch._functorch.config
     from torch._inductor.compile_fx import compile_fx
 
@@ -58,7 +57,7 @@ def _compile(function: Callable, take_turn: Callable[[], None], options: dict) -
     torch._functorch.config.force_non_lazy_backward_lowering = True
 
     def inductor(graph: torch.fx.GraphModule, inputs: list[torch.Tensor]) -> Callable:
-        compiled = compile_fx(graph, inputs, config_patches=options)
+        compiled = compile_fx(graph, inputs)
         take_turn()
         return compiled
 

@@ -164,10 +164,14 @@ def train(job: Job, network: str, size: int, batch: int, images: int | None) -> 
     step = Row({way: functools.partial(ways[way], repeated) for way in ways}, batch * len(repeated))
     stream = run.batches()
 
-    def epoch() -> None:
-        ways[step.best or next(iter(ways))](itertools.islice(stream, run.steps_per_epoch))
+    if job.device == "cpu":
+        next(stream)  # starts the workers; on a GPU, a whole untimed epoch does
 
-    return Work({"step": step, "epoch": Row({"": epoch}, batch * run.steps_per_epoch)})
+    def epoch(way: str) -> None:
+        ways[way](itertools.islice(stream, run.steps_per_epoch))
+
+    epochs = {way: functools.partial(epoch, way) for way in ways}
+    return Work({"step": step, "epoch": Row(epochs, batch * run.steps_per_epoch, probe=step)})
 
 
 def updates(job: Job, network: str) -> Work:
