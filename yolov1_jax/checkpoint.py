@@ -4,6 +4,7 @@ import contextlib
 import json
 import logging
 import os
+import re
 from collections.abc import Iterator
 from typing import Any
 
@@ -122,4 +123,5 @@ def _is_not_a_traceback(record: logging.LogRecord) -> bool:
 
 
 def _first_line(error: Exception) -> str:
-    return str(error).partition("\n")[0][:300]
+    """Without TensorStore's long paths and source locations, which bury the cause."""
+    return re.sub(r' "/[^"]*"| \[source locations.*', "", str(error).partition("\n")[0])[:300]

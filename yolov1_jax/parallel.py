@@ -34,7 +34,20 @@ def start() -> None:
         jax.distributed.initialize(**arguments)
         # JAX's preemption service, which Orbax needs, would swallow SIGTERM outside the loop.
         signal.signal(signal.SIGTERM, on_sigterm)
-        wait_for_hosts()  # the first exchange has a short timeout, so make it while all are in step
+        _connect_hosts()
+
+
+def _connect_hosts() -> None:
+    """Make the first exchanges, whose timeout is short, while all hosts are still in step."""
+    stdout = os.dup(1)
+    os.dup2(2, 1)  # on CPUs, Gloo announces its connections on the output that --json needs
+    try:
+        any_host(True)
+        among_all_devices = jax.pmap(lambda x: jax.lax.psum(x, AXIS), AXIS)
+        among_all_devices(np.ones(jax.local_device_count())).block_until_ready()
+    finally:
+        os.dup2(stdout, 1)
+        os.close(stdout)
 
 
 def cluster_arguments(environment: Mapping[str, str], platforms: str) -> dict[str, Any] | None:
@@ -84,10 +97,6 @@ def any_host(*flags: bool) -> list[bool]:
     if jax.process_count() == 1:
         return list(flags)
     return multihost_utils.process_allgather(np.array(flags)).any(axis=0).tolist()
-
-
-def wait_for_hosts() -> None:
-    any_host(True)
 
 
 @contextlib.contextmanager

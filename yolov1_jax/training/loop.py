@@ -24,6 +24,8 @@ from yolov1_jax.training.step import METRICS, Constants, TrainStep, compile_step
 logger = logging.getLogger(__name__)
 # Early log lines: the first ends the compilation, and the second gives a first honest speed.
 _EARLY_LINES = (1, 3)
+# JAX would queue 32. On a CPU those can take minutes, and a signal's checkpoint waits for them all.
+_STEPS_QUEUED_ON_CPU = 3
 
 
 @dataclass
@@ -42,9 +44,10 @@ class Loop:
         return self.config.epochs * self.batches.steps_per_epoch
 
     def run(self, state: State) -> State:
-        """Train to the last step. Between log lines, the host only queues work."""
+        """Train to the last step. Between log lines, the host never waits for an accelerator."""
         first_step, compiled = int(state.step), compile_step(self.step)
         pending: list[jax.Array] = []
+        on_cpu = self.step.network.forms.backend == "cpu"
         logged_at = saved_at = time.perf_counter()
         with deferred_signals() as signals, Progress("Step", self.last_step, first_step) as bar:
             batches = self.batches.iterate(first_step, self.last_step)
@@ -52,6 +55,8 @@ class Loop:
                 with jax.transfer_guard_device_to_host("disallow"):
                     state, metrics = compiled(state, self.constants, batch)
                 pending.append(metrics)
+                if on_cpu and len(pending) > _STEPS_QUEUED_ON_CPU:
+                    pending[-1 - _STEPS_QUEUED_ON_CPU].block_until_ready()
                 # Several hosts can only agree to stop at a step where they all look.
                 if not (self._is_log_line(step) or (signals and jax.process_count() == 1)):
                     continue

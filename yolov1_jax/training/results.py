@@ -107,9 +107,7 @@ class Results:
         return found, truths, float(np.nan_to_num(metrics.mean_ap(aps)))
 
     def _save(self, model: Model) -> None:
-        # An earlier model's backbone may differ from the pretrained one, so it cannot go by name.
-        by_name = self._config.head_only_file and not self._config.init_from
-        named = weights_source(self._config.backbone) if by_name else None
+        named = weights_source(self._config.backbone) if self._config.head_only_file else None
         with parallel.failing_together():
             if parallel.is_lead():
                 save_model(model, self._folder.model_file, named)
