@@ -1,0 +1,75 @@
+"""Two processes of two CPU devices each, on loopback."""
+
+import json
+import signal
+import socket
+
+import chex
+import numpy as np
+import pytest
+
+from yolov1_jax.training.run_folder import RunFolder
+
+pytestmark = pytest.mark.slow
+# Plain descent, under which rounding differences stay small.
+RUN = {
+    "epochs": 12,
+    "eval_every": 4,
+    "optimizer__name": "sgd",
+    "optimizer__learning_rate": 3e-3,
+}
+
+
+@pytest.fixture(scope="module")
+def hosts(spawn):
+    def start(*commands):
+        """One command for both hosts, or one for each."""
+        with socket.create_server(("127.0.0.1", 0)) as probe:
+            address = f"127.0.0.1:{probe.getsockname()[1]}"
+        cluster = {"JAX_COORDINATOR_ADDRESS": address, "JAX_NUM_PROCESSES": "2"}
+        return [spawn(commands[-i], devices=2, JAX_PROCESS_ID=str(i), **cluster) for i in (0, 1)]
+
+    return start
+
+
+@pytest.fixture(scope="module")
+def unbroken(new_project, hosts):
+    project = new_project()
+    for host in hosts(project.command(**RUN)):
+        assert "on 4 × cpu" in host.finish()[1]
+    return project
+
+
+def test_two_hosts_learn_what_one_does(project, unbroken, spawn):
+    spawn(project.command(**RUN), devices=4).finish()
+    for key in ("loss", "map"):
+        np.testing.assert_allclose(unbroken.rows(key), project.rows(key), rtol=5e-3)
+    chex.assert_trees_all_close(unbroken.model(), project.model(), rtol=1e-3, atol=1e-3)
+
+
+def test_one_preempted_host_stops_both_and_they_resume_exactly(project, unbroken, hosts):
+    lead, other = hosts(project.command(**RUN))
+    project.wait_for_step(1, lead)
+    other.send_signal(signal.SIGTERM)
+    for host in (lead, other):
+        host.finish(128 + signal.SIGTERM)
+    assert project.saved_steps() == [project.rows("loss")[-1][0]] != [36]
+    for host in hosts(project.command(**RUN)):
+        host.finish()
+    project.assert_same_run(unbroken)
+
+
+def test_eval_counts_each_image_once_and_prints_once(unbroken, hosts):
+    command = ["eval", f"--model={unbroken.root / 'run'}", "--split=val", "--json"]
+    lead, other = (host.finish()[0] for host in hosts(command))
+    scores, best = json.loads(lead), max(dict(unbroken.rows("map")).values())
+    assert best > 0
+    assert (scores["images"], scores["map"], other) == (21, pytest.approx(best), "")
+
+
+def test_a_refusal_on_one_host_ends_both(project, hosts):
+    with RunFolder(project.root / "run").locked():
+        for host in hosts(project.command()):
+            assert "another run is using" in host.finish(1)[1]
+    for host in hosts(project.command("one disk"), project.command("another disk")):
+        assert "do not see the same" in host.finish(1)[1]
