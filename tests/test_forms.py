@@ -1,4 +1,4 @@
-"""Each backend's form against the plain one, all on the CPU in float32."""
+"""Each backend's form against the plain one, all on the CPU."""
 
 import chex
 import jax
@@ -38,6 +38,26 @@ def test_values_and_gradients_equal_the_plain_form(operation):
     results = jax.jit(lambda arrays: [value_and_gradients(form, arrays) for form in forms])
     plain, *others = jax.device_get(results(normal(*shapes)))
     chex.assert_trees_all_close(plain, *others, atol=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("method", "shapes", "options"),
+    [
+        ("dense", [(2, 3, 6), (6, 5)], ()),
+        ("dense", [(3, 5), (5, 4)], ()),
+        ("conv", [(2, 5, 4, 32), (3, 3, 32, 34)], (1, 2)),
+        ("conv", [(1, 3, 3, 34), (3, 3, 34, 32)], ()),
+        ("conv", [(2, 5, 4, 32), (1, 1, 32, 34)], (2,)),
+    ],
+)
+def test_bfloat16_products_on_a_cpu_are_exact_for_small_integers(method, shapes, options):
+    def value_and_gradients(forms, arrays):
+        value, backward = jax.vjp(lambda *x: getattr(forms, method)(*x, *options), *arrays)
+        return value, backward(normal(value.shape)[0].round())
+
+    arrays = [x.round() for x in normal(*shapes)]
+    results = jax.jit(value_and_gradients, static_argnums=0)
+    chex.assert_trees_all_equal(results(Forms("cpu", True), arrays), results(Forms(), arrays))
 
 
 @pytest.mark.parametrize("backend", ["plain", *BACKENDS])

@@ -72,7 +72,6 @@ def for_prediction(weights: Weights, forms: Forms) -> Variables:
     def cast(name: str, value: np.ndarray) -> np.ndarray:
         if not name.endswith("/kernel"):
             return value
-        dtype = forms.dtype if value.ndim == 4 else forms.factor_dtype
-        return value.astype(dtype, order="C", copy=False)
+        return value.astype(forms.kernel_dtype(value.shape), order="C", copy=False)
 
     return nest({name: cast(name, value) for name, value in fold_batch_norm(weights).items()})

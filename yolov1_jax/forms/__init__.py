@@ -9,6 +9,8 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from yolov1_jax.forms import cpu_bfloat16
+
 Precision = Literal["auto", "float32", "bfloat16"]
 _LAYOUT = ("NHWC", "HWIO", "NHWC")
 
@@ -47,6 +49,18 @@ class Forms:
         """How many predictions to have under way, so that each fills the others' gaps."""
         return 3 if self.backend == "cpu" else 4
 
+    def kernel_dtype(self, shape: tuple[int, ...]) -> Any:
+        """The type in which a kernel of this shape is used."""
+        return self.factor_dtype if len(shape) < 4 or self._is_wide(shape) else self.dtype
+
+    @staticmethod
+    def _is_wide(kernel_shape: tuple[int, ...]) -> bool:
+        return all(n >= cpu_bfloat16.FEWEST_CHANNELS and n % 2 == 0 for n in kernel_shape[2:])
+
+    @property
+    def _cpu_bfloat16(self) -> bool:
+        return self.backend == "cpu" and self.bfloat16
+
     @property
     def _precision(self) -> lax.Precision | None:
         # Accelerators would otherwise round float32 factors.
@@ -64,11 +78,20 @@ class Forms:
         )
 
     def dense(self, x: Array, kernel: Array, dtype: Any = None) -> Array:
-        rows = self.product("ni,io->no", x.reshape(-1, x.shape[-1]), kernel, dtype)
+        rows = x.reshape(-1, x.shape[-1])
+        if self._cpu_bfloat16:
+            rows = cpu_bfloat16.matmul(rows, kernel)
+        else:
+            rows = self.product("ni,io->no", rows, kernel, dtype)
         return rows.reshape(*x.shape[:-1], -1)
 
     def conv(self, x: Array, kernel: Array, stride: int = 1, dilation: int = 1) -> Array:
         """A convolution with `k // 2` padding on both sides, as in Darknet and PyTorch."""
+        if self._cpu_bfloat16 and self._is_wide(kernel.shape):
+            if len(kernel) == 1:
+                return self.dense(x[:, ::stride, ::stride], kernel[0, 0])
+            if stride == 1:
+                return cpu_bfloat16.conv(x, kernel, dilation)
         x, kernel = x.astype(self.dtype), kernel.astype(self.dtype)
         pad = len(kernel) // 2 * dilation
         padding = (pad, pad)
