@@ -28,7 +28,6 @@ class Head:
     kind: Literal["dense", "dense_projection", "conv"] = "dense"
     width: int = 0  # channels of the convolutions on the grid; 0 for none
     depth: int = 0  # how many residual blocks those are
-    attention: int = 0
     local: int = 0  # channels of Darknet's locally connected layer; 0 for none
     hidden: int = 4096  # units of the hidden dense layer; 0 for none
     dropout: float = 0.5  # before the dense output

@@ -40,7 +40,7 @@ FAMILIES = {
     "dinov2": Architecture(
         "dinov2_small",
         4,
-        Head("conv", 64, 1, attention=1),
+        Head("conv", 64, 1),
         Grid(size=2, classes=4, class_per_box=True),
         image_size=56,
         sizes="logit",

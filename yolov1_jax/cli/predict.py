@@ -6,14 +6,14 @@ import io
 import logging
 import signal
 import sys
-import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
 from yolov1_jax import parallel
 from yolov1_jax.detector import Detector
 from yolov1_jax.detector.forward import DISPLAY_IOU
 from yolov1_jax.errors import UserError, require_choice
+from yolov1_jax.interrupts import deferred_signals
 from yolov1_jax.prediction.job import Job, output_names
 from yolov1_jax.prediction.out_folder import OutFolder
 from yolov1_jax.prediction.sources import find_sources
@@ -54,7 +54,7 @@ def run(args: argparse.Namespace) -> int:
     settings = {"threshold": args.threshold, "iou": args.iou, "classes": classes}
     detector([], **settings)  # refuses wrong settings before any file is written
 
-    with _signals() as received, contextlib.ExitStack() as files:
+    with deferred_signals() as received, contextlib.ExitStack() as files:
         writers = [files.enter_context(WRITERS[f](out, detector.classes)) for f in formats if out]
         drawings = None if args.no_pictures else out
         job = Job(detector, settings, [*writers, _printer(args.json)], drawings, received)
@@ -82,20 +82,3 @@ def _printer(as_json: bool) -> Write:
         sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")
     line = json_line if as_json else plain_line
     return lambda result: print(line(result), flush=True)
-
-
-@contextlib.contextmanager
-def _signals() -> Iterator[list[int]]:
-    """Collects SIGTERM and Ctrl-C, to stop between two pictures. A second signal stops at once."""
-    received: list[int] = []
-
-    def note(number: int, _: object) -> None:
-        if received:
-            raise KeyboardInterrupt
-        received.append(number)
-
-    with contextlib.ExitStack() as handlers:
-        if threading.current_thread() is threading.main_thread():
-            for number in (signal.SIGINT, signal.SIGTERM):
-                handlers.callback(signal.signal, number, signal.signal(number, note))
-        yield received

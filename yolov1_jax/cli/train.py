@@ -10,8 +10,8 @@ from yolov1_jax import fields, parallel
 from yolov1_jax.config import Config
 from yolov1_jax.data.load import load_dataset
 from yolov1_jax.data.records import Dataset
+from yolov1_jax.interrupts import Interrupted
 from yolov1_jax.training.driver import train
-from yolov1_jax.training.interrupts import Interrupted
 from yolov1_jax.training.recipes import choose_recipe, load_config
 from yolov1_jax.training.run_folder import RunFolder, default_workdir
 

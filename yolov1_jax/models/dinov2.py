@@ -36,13 +36,13 @@ class DinoV2(nn.Module):
         norm = layer_norm(self.forms, "norm")
         maps = []
         for index in range(BLOCKS):
-            x = Block(self.forms, name=f"block{index}")(x)
+            x = _Block(self.forms, name=f"block{index}")(x)
             if index in OUTPUT_BLOCKS:
                 maps.append(norm(x[:, :-1]).reshape(batch, side, side, -1))
         return maps
 
 
-class Block(nn.Module):
+class _Block(nn.Module):
     forms: Forms
 
     @nn.compact

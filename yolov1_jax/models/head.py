@@ -8,7 +8,6 @@ from jax import Array
 from yolov1_jax.config import Head
 from yolov1_jax.forms import Forms, space_to_depth
 from yolov1_jax.grid import Grid
-from yolov1_jax.models.dinov2 import Block
 from yolov1_jax.models.layers import (
     Conv,
     Dense,
@@ -65,10 +64,6 @@ class GridHead(nn.Module):
             y = layer_norm(self.forms, f"block{index}_norm")(x)
             y = gelu(Conv(width, 3, self.forms, dilation=dilation, name=f"block{index}_conv")(y))
             x += Dense(width, self.forms, gain=0.1, name=f"block{index}_mix")(y)
-            if index < self.settings.attention:
-                x = Block(self.forms, name=f"block{index}_attention")(
-                    x.reshape(len(x), -1, width)
-                ).reshape(x.shape)
         return layer_norm(self.forms, "norm")(x)
 
     def _dense(self, x: Array, keys: Array | None) -> Array:

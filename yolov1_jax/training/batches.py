@@ -53,7 +53,7 @@ class Batches:
         parts = np.searchsorted(self._starts, indices, side="right") - 1
         rows = zip(parts, indices - self._starts[parts], strict=True)
         inputs = np.stack([self._inputs[part][row] for part, row in rows])
-        return parallel.shard(Scene(inputs, self._boxes[indices], self._labels[indices]))
+        return Scene(*parallel.shard((inputs, self._boxes[indices], self._labels[indices])))
 
     def _move_to_device(self) -> Scene | None:
         """All examples on a lone accelerator with room for them, so that a step copies nothing."""

@@ -25,6 +25,7 @@ from yolov1_jax.prefetch import ordered_map
 from yolov1_jax.training import initial
 from yolov1_jax.training.batches import Batches
 from yolov1_jax.training.examples import ExampleSource, training_splits
+from yolov1_jax.training.features import weights_digest
 from yolov1_jax.training.forecast import warn_if_slow
 from yolov1_jax.training.loop import Loop
 from yolov1_jax.training.metrics_log import MetricsLog
@@ -110,7 +111,7 @@ def _weights(
         return flatten(variable_shapes(architecture)), ""
     given = initial.given_weights(config, dataset.classes)
     frozen = backbone_of(given) if config.backbone.frozen else {}
-    checksum = digest(*(frozen[name] for name in sorted(frozen))) if frozen else ""
+    checksum = weights_digest(frozen) if frozen else ""
     return initial.complete(given, architecture, config.seed), checksum
 
 

@@ -21,6 +21,7 @@ def warn_if_slow(config: Config, images: int) -> None:
     architecture = Architecture.of(config)
     forward = jax.jit(Network(architecture).apply)
     cost = forward.lower(variable_shapes(architecture), blank_image(architecture)).cost_analysis()
+    assert cost is not None
     # The gradient takes twice the operations of the forward pass.
     seconds = 3 * cost["flops"] * images * config.epochs / _operations_per_second()
     if seconds > _WORTH_SAYING:

@@ -12,10 +12,10 @@ from yolov1_jax import parallel
 from yolov1_jax.checkpoint import Checkpoints
 from yolov1_jax.config import Config
 from yolov1_jax.errors import UserError
+from yolov1_jax.interrupts import Interrupted, deferred_signals
 from yolov1_jax.loss import LossTerms
 from yolov1_jax.progress import Progress
 from yolov1_jax.training.batches import Batches
-from yolov1_jax.training.interrupts import Interrupted, deferred_signals
 from yolov1_jax.training.metrics_log import MetricsLog
 from yolov1_jax.training.results import Results
 from yolov1_jax.training.state import State, named_arrays

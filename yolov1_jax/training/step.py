@@ -63,7 +63,7 @@ class TrainStep:
                 mutable="batch_stats",
             )
             terms = jnp.stack(loss_terms(predictions, targets, grid, self.loss)).mean(axis=1)
-            statistics = flatten(updated)
+            statistics = flatten(dict(updated))
             return terms.sum(), (terms, {name: statistics[name] for name in state.batch_stats})
 
         gradients, (terms, batch_stats) = jax.grad(objective, has_aux=True)(state.params)

@@ -1,4 +1,4 @@
-"""SIGTERM and Ctrl-C as a request to save and stop."""
+"""SIGTERM and Ctrl-C as a request to stop at the next safe point."""
 
 import contextlib
 import signal

@@ -2,7 +2,7 @@ import signal
 
 import pytest
 
-from yolov1_jax.training.interrupts import deferred_signals
+from yolov1_jax.interrupts import deferred_signals
 
 
 def test_only_a_second_ctrl_c_stops_at_once_and_the_handlers_come_back():
