@@ -38,7 +38,7 @@ def detect_split(detector: Detector, dataset: Dataset, split: str) -> Found:
     images = DecodedImages(records, detector.model.architecture.image_size)
     found = detect_rows(detector.network, detector.variables, images, records)
     found = found._replace(labels=translation[found.labels])
-    return Found(*(column[found.labels >= 0] for column in found))
+    return found.select(found.labels >= 0)
 
 
 def detect_rows(

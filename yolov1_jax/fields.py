@@ -39,11 +39,14 @@ def replace_fields(base: T, changes: Mapping[str, Any]) -> T:
 def _replace(base: Any, changes: Mapping[str, Any], prefix: str) -> Any:
     replaced = {}
     for field, kind in typing.get_type_hints(type(base)).items():
-        name = prefix + field
-        if dataclasses.is_dataclass(kind):
-            replaced[field] = _replace(getattr(base, field), changes, f"{name}.")
-        else:  # an unchanged value too, since nothing else checks the types in a config file
-            replaced[field] = _convert(name, str(changes.get(name, getattr(base, field))), kind)
+        name, value = prefix + field, getattr(base, field)
+        if not dataclasses.is_dataclass(kind):
+            # An unchanged value too, since nothing else checks the types in a config file.
+            replaced[field] = _convert(name, str(changes.get(name, value)), kind)
+        elif type(value) is kind:
+            replaced[field] = _replace(value, changes, f"{name}.")
+        else:
+            raise UserError(f"{name} must be given as {kind.__name__}(...), got {value!r}")  # type: ignore[union-attr]
     return dataclasses.replace(base, **replaced)
 
 

@@ -82,7 +82,7 @@ def loss_terms(
 def _image_terms(predictions: Array, targets: Array, grid: Grid, loss: Loss) -> LossTerms:
     ours = grid.split(predictions)
     truth = match(ours, grid.split(targets), grid)
-    responsible = truth.confidences
+    responsible, idle = truth.confidences, 1 - truth.confidences
     our_boxes, true_boxes = grid.image_boxes(ours), grid.image_boxes(truth)
     overlap = jax.lax.stop_gradient(iou(our_boxes, true_boxes))
 
@@ -104,8 +104,7 @@ def _image_terms(predictions: Array, targets: Array, grid: Grid, loss: Loss) -> 
         centre=loss.centre * jnp.sum(responsible * centre),
         size=loss.size * jnp.sum(responsible * size),
         object=loss.object * jnp.sum(responsible * confidence_error(ours.confidences, overlap)),
-        no_object=loss.no_object
-        * jnp.sum((1 - responsible) * confidence_error(ours.confidences, 0)),
+        no_object=loss.no_object * jnp.sum(idle * confidence_error(ours.confidences, 0)),
         classes=loss.classes * jnp.sum(has_object * classes),
     )
 

@@ -44,9 +44,8 @@ class Progress:
         left = duration((self._total - done) / per_second)
         text = "  ".join(filter(None, [f"{done}/{self._total}", details, f"{left} left"]))
         self._bar.update(self._task, completed=done, description=text)
-        if self._bar.disable and (
-            now or time.monotonic() > self._last_line + _SECONDS_BETWEEN_LINES
-        ):
+        due = now or time.monotonic() > self._last_line + _SECONDS_BETWEEN_LINES
+        if self._bar.disable and due:
             logger.info("%s %s", self._title, text)
             self._last_line = time.monotonic()
 

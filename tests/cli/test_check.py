@@ -72,3 +72,23 @@ def test_check_needs_neither_jax_nor_a_unicode_terminal(pets):
     env = os.environ | {"PYTHONIOENCODING": "ascii"}
     code = "import sys, yolov1_jax.cli as c; sys.exit(c.main(sys.argv[1:]) or 'jax' in sys.modules)"
     subprocess.run([sys.executable, "-c", code, "check", str(pets)], check=True, env=env)
+
+
+def test_a_folder_named_shapes_is_read_and_not_generated(pets, capsys):
+    pets.rename("shapes")
+    assert cli.main(["check", "shapes", "--json"]) == 0
+    assert json.loads(capsys.readouterr().out)["classes"][0] == "cat"
+
+
+def test_no_place_for_the_samples_does_not_fail_the_dataset(pets, capsys):
+    (pets.parent / "runs").write_text("")
+    assert cli.main(["check", "pets", "--json"]) == 0
+    out, err = capsys.readouterr()
+    assert json.loads(out)["samples"] is None
+    assert "samples were not saved" in err
+
+
+def test_pillow_does_not_warn_of_pictures_within_our_limit(pets, monkeypatch, recwarn):
+    monkeypatch.setattr(Image, "MAX_IMAGE_PIXELS", 80 * 60 - 1)
+    assert cli.main(["check", "pets"]) == 0
+    assert Image.DecompressionBombWarning not in [warning.category for warning in recwarn]

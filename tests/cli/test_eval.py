@@ -1,4 +1,5 @@
 import dataclasses
+import io
 import json
 import subprocess
 import sys
@@ -120,6 +121,20 @@ def test_a_run_is_scored_on_its_own_data_and_its_result_files_score_the_same(cap
     assert json.loads(capsys.readouterr().out) == scores
     assert main(["eval", "--model", "runs/mine", "--split", "val", "--no-files"]) == 0
     assert "trained on val" in capsys.readouterr().err
+
+    run.config_file.write_text('{"editor": "vi"}')  # a model beside another program's file
+    assert main(["eval", f"--model={run.model_file}", "--data=data", "--json", "--no-files"]) == 0
+    assert json.loads(capsys.readouterr().out) == scores
+
+
+def test_a_name_beyond_the_terminals_encoding_is_escaped(monkeypatch):
+    labels = Path("data/VOC2007/Annotations/4.xml")
+    labels.write_text(labels.read_text().replace("cow", "牛"), "utf-8")
+    Path("results/comp4_det_test_cow.txt").rename("results/comp4_det_test_牛.txt")
+    terminal = io.TextIOWrapper(io.BytesIO(), "ascii", write_through=True)
+    monkeypatch.setattr(sys, "stdout", terminal)
+    assert main([*FILES, "--no-files"]) == 0
+    assert rb"\u725b" in terminal.buffer.getvalue()
 
 
 def test_result_files_are_scored_without_jax():

@@ -2,10 +2,14 @@
 
 from pathlib import Path
 
+import jax
 import pytest
 from PIL import Image
 
-from yolov1_jax.cli import main
+from yolov1_jax.cli import main, train
+from yolov1_jax.config import Config
+from yolov1_jax.training import driver
+from yolov1_jax.training.run_folder import RunFolder
 
 TRAIN = ["train", "--config", "shapes", "--data", "data"]
 
@@ -25,6 +29,7 @@ def project(tmp_path, monkeypatch):
     ("words", "advice"),
     [
         (["train"], "give --config NAME, --data PATH or both"),
+        (["train", "--workdir", "new"], "new holds no run to resume"),
         (["train", "--config", "shape"], "The shipped ones are"),
         (["train", "--config", "empty.py"], "must define a working get_config()"),
         ([*TRAIN, "--config.epoch=3"], "did you mean epochs"),
@@ -41,3 +46,40 @@ def test_a_mistake_gets_advice_and_leaves_no_run(capsys, words, advice):
     assert main(words) == 1
     assert advice in capsys.readouterr().err
     assert not list(Path().rglob("config.json"))
+
+
+@pytest.fixture
+def config_for(monkeypatch):
+    """The config that a command would train with."""
+
+    def run(*words):
+        configs = []
+        monkeypatch.setattr(train, "train", lambda config, *_: configs.append(config))
+        assert main(["train", *words]) == 0
+        return configs[0]
+
+    return run
+
+
+def test_only_a_run_with_results_keeps_its_recipe(config_for):
+    folder = RunFolder("runs/data")
+    folder.write_config(Config(data="data", seed=7), {})
+    assert config_for("--data=data").seed == config_for("--config.data=data").seed == 0
+    assert config_for("--workdir=runs/data").seed == 7
+    (folder.checkpoints / "3").mkdir(parents=True)
+    assert config_for("--data=data").seed == 7
+
+
+def test_a_folder_named_shapes_is_the_data_only_when_the_user_names_it(config_for):
+    Path("data").rename("shapes")
+    assert config_for("--config=shapes").data == "shapes"
+    assert config_for("--data=shapes").data == str(Path("shapes").absolute())
+
+
+def test_a_device_without_enough_memory_gets_advice(capsys, monkeypatch):
+    def exhaust(*_):
+        raise jax.errors.JaxRuntimeError("RESOURCE_EXHAUSTED: Out of memory")
+
+    monkeypatch.setattr(driver, "warn_if_slow", exhaust)
+    assert main(TRAIN) == 1
+    assert "Lower --config.batch_size" in capsys.readouterr().err

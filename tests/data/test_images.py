@@ -86,6 +86,12 @@ def test_a_wrong_array_is_refused(array):
         read_image(array)
 
 
+@pytest.mark.parametrize("thing", [None, 0, b"\xff\xd8", iter(["a.jpg"])])
+def test_what_is_no_picture_is_refused(thing):
+    with pytest.raises(UserError, match="a path, a PIL image or a NumPy array"):
+        read_image(thing)
+
+
 def test_the_fingerprint_follows_the_file(tmp_path):
     picture = ImageFile(tmp_path / "a.png")
     Image.new("RGB", (4, 4)).save(picture.path)

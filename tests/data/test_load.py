@@ -116,3 +116,9 @@ def test_format_samples(shared, tmp_path):
         else:
             assert count(load_dataset(str(folder)))[1] == outcome, folder
     assert not any(expected.values())
+
+
+def test_a_run_inside_the_dataset_is_not_read_as_data(files):
+    run = {"out/config.json": {}, "out/metrics.jsonl": "", "out/detections.jpg": SIZE}
+    dataset = files.load({"photos/a.jpg": SIZE, "photos/a.xml": files.xml(CAT)} | run)
+    assert (files.ids(dataset), dataset.problems) == ({"train": ["a"]}, [])

@@ -174,11 +174,13 @@ def test_divergence_keeps_the_last_good_checkpoint(project, monkeypatch, capsys,
 def test_the_model_is_the_best_on_val(project, monkeypatch):
     scores = iter([0.2, 0.9, 0.5, 0.4, 0.8])
     monkeypatch.setattr(metrics, "mean_ap", lambda _: next(scores))
+    monkeypatch.setattr(metrics, "best_f1_threshold", lambda *_: 1.1)
     assert project.train(eval_every=1, epochs=2) == 0
     best = project.checkpoint()["average-params-head-output-kernel"]
     assert project.train(eval_every=1, epochs=5) == 0
     np.testing.assert_array_equal(project.model()["params/head/output/kernel"], best)
-    assert load_model(project.root / "run").validation_map == 0.9
+    model = load_model(project.root / "run")
+    assert (model.validation_map, model.threshold) == (0.9, 1)  # prediction refuses one above 1
 
 
 def test_trainval_keeps_its_last_average_and_the_test_split_picks_nothing(project, monkeypatch):

@@ -145,6 +145,14 @@ def test_a_head_only_file_checks_its_backbone_offline(frozen, downloaded, no_net
     assert not no_network
 
 
+def test_a_damaged_download_is_named_behind_the_hubs_link(frozen, downloaded, no_network, tmp_path):
+    save_model(frozen, tmp_path / "head.safetensors", "someone/resnet")
+    blob = downloaded.rename(tmp_path / "blob")
+    downloaded.symlink_to(blob)
+    blob.write_bytes(blob.read_bytes()[:-1])
+    assert f"{blob} is not the backbone" in refusal(tmp_path / "head.safetensors")
+
+
 def test_a_backbone_that_differs_from_its_source_stays_in_the_file(resnet, downloaded, tmp_path):
     save_model(resnet, tmp_path / "model.safetensors", str(downloaded))
     chex.assert_trees_all_equal(load_model(tmp_path).weights, resnet.weights)

@@ -26,9 +26,15 @@ def test_a_failed_download_is_not_retried_and_says_what_to_do(downloaded, no_net
 
 
 def test_a_missing_file_is_not_looked_for_on_the_hub(tmp_path, no_network):
-    for source in ("weights/resnet.safetensors", "extraction.conv.weights", str(tmp_path)):
+    for source in ("my/net.safetensors", "my/net.pth", "extraction.conv.weights", str(tmp_path)):
         with pytest.raises(UserError, match="no such file"):
             locate(source)
+    assert not no_network
+
+
+def test_a_name_that_the_hub_forbids_gets_a_message(no_network):
+    with pytest.raises(UserError, match="could not download my/net--2"):
+        locate("my/net--2")
     assert not no_network
 
 

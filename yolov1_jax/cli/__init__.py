@@ -2,8 +2,10 @@
 
 import argparse
 import importlib
+import io
 import logging
 import sys
+import warnings
 from collections.abc import Sequence
 
 from yolov1_jax.errors import UserError
@@ -32,7 +34,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         prog=f"yolov1 {name}", description=COMMANDS[name], allow_abbrev=False
     )
     command.add_arguments(parser)
-    _log_to_stderr()
+    _prepare_output()
     try:
         return command.run(parser.parse_args(_gather_overrides(words[1:])))
     except (UserError, OSError) as error:
@@ -61,7 +63,11 @@ class _StderrHandler(logging.Handler):
         print(record.getMessage(), file=sys.stderr, flush=True)
 
 
-def _log_to_stderr() -> None:
+def _prepare_output() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a name may be beyond the terminal's encoding
+        sys.stdout.reconfigure(errors="backslashreplace")
+    # Pillow warns from 89 million pixels, which phones reach. `data.images` has its own limit.
+    warnings.filterwarnings("ignore", r"Image size \(\d+ pixels\) exceeds")
     logger = logging.getLogger("yolov1_jax")
     logger.handlers = [_StderrHandler()]
     logger.setLevel(logging.INFO)

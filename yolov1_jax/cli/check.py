@@ -2,19 +2,33 @@
 
 import argparse
 import dataclasses
-import io
 import json
+import logging
 import re
-import sys
 import tempfile
 from collections import Counter
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+import numpy as np
+from PIL import Image
+from rich.box import SIMPLE
+from rich.console import Console
+from rich.table import Table
+
+from yolov1_jax.data.images import read_image
+from yolov1_jax.data.load import lies_inside, load_dataset, typed_spec
+from yolov1_jax.data.records import Dataset
+from yolov1_jax.data.summary import (
+    choose_samples,
+    count_objects,
+    share_held,
+    without_damaged_pictures,
+)
+from yolov1_jax.drawing import contact_sheet, draw_boxes
 from yolov1_jax.errors import UserError
 
-if TYPE_CHECKING:
-    from yolov1_jax.data.records import Dataset
+logger = logging.getLogger(__name__)
 
 GRID_SIZES = (7, 10, 14, 20, 28)
 OBJECTS_PER_CELL = (1, 2, 4)
@@ -25,19 +39,21 @@ PROBLEMS_OF_A_KIND = 20
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("path", help="a folder, its data.yaml or COCO file, or tfds:voc")
-    parser.add_argument("--encoding", help="of the label files, if not UTF-8, such as gbk")
-    parser.add_argument("--out", type=Path, help="folder for the samples (default: runs/check)")
-    parser.add_argument("--json", action="store_true", help="print the findings as JSON")
+    add = parser.add_argument
+    add("path", type=typed_spec, help="a folder, its data.yaml or COCO file, or tfds:voc")
+    add("--encoding", help="of annotation files that are not UTF-8, such as gbk")
+    add("--out", type=Path, help="folder for the samples (default: runs/check)")
+    add("--json", action="store_true", help="print the findings as JSON")
 
 
 def run(args: argparse.Namespace) -> int:
-    from yolov1_jax.data.load import load_dataset
-    from yolov1_jax.data.summary import without_damaged_pictures
-
     dataset = without_damaged_pictures(load_dataset(args.path, encoding=args.encoding))
     findings = _describe(dataset)
-    findings["samples"] = str(_save_samples(dataset, _sheet_folder(args)))
+    try:
+        findings["samples"] = str(_save_samples(dataset, _sheet_folder(args)))
+    except OSError as error:  # the status speaks of the dataset alone
+        logger.warning("The samples were not saved (%s). Give a writable --out.", error)
+        findings["samples"] = None
     if args.json:
         print(json.dumps(findings))
     else:
@@ -45,9 +61,7 @@ def run(args: argparse.Namespace) -> int:
     return 0
 
 
-def _describe(dataset: "Dataset") -> dict[str, Any]:
-    from yolov1_jax.data.summary import count_objects, share_held
-
+def _describe(dataset: Dataset) -> dict[str, Any]:
     splits: dict[str, dict[str, Any]] = {}
     for split, records in dataset.splits.items():
         counts = count_objects(records, len(dataset.classes)).tolist()
@@ -76,23 +90,15 @@ def _describe(dataset: "Dataset") -> dict[str, Any]:
 
 
 def _sheet_folder(args: argparse.Namespace) -> Path:
-    given = Path(args.path).expanduser().resolve()
-    folder = args.out or Path("runs", "check")
-    if not folder.resolve().is_relative_to(given.parent if given.is_file() else given):
+    folder = args.out.expanduser() if args.out else Path("runs", "check")
+    if not lies_inside(folder, args.path):
         return folder
     if args.out:
         raise UserError(f"--out {args.out} is inside the dataset. Choose a folder outside it.")
     return Path(tempfile.mkdtemp(prefix="yolov1-check-"))
 
 
-def _save_samples(dataset: "Dataset", folder: Path) -> Path:
-    import numpy as np
-    from PIL import Image
-
-    from yolov1_jax.data.images import read_image
-    from yolov1_jax.data.summary import choose_samples
-    from yolov1_jax.drawing import contact_sheet, draw_boxes
-
+def _save_samples(dataset: Dataset, folder: Path) -> Path:
     pictures = []
     for record in choose_samples([r for rs in dataset.splits.values() for r in rs], SAMPLES):
         assert record.image is not None
@@ -108,13 +114,7 @@ def _save_samples(dataset: "Dataset", folder: Path) -> Path:
     return path
 
 
-def _show(dataset: "Dataset", findings: dict[str, Any]) -> None:
-    from rich.box import SIMPLE
-    from rich.console import Console
-    from rich.table import Table
-
-    if isinstance(sys.stdout, io.TextIOWrapper):  # a name may be beyond the terminal's encoding
-        sys.stdout.reconfigure(errors="backslashreplace")
+def _show(dataset: Dataset, findings: dict[str, Any]) -> None:
     console = Console(markup=False, emoji=False, highlight=False)
 
     def say(text: str) -> None:
@@ -154,7 +154,8 @@ def _show(dataset: "Dataset", findings: dict[str, Any]) -> None:
             say(f"  {problem}")
     if hidden := sum(max(0, count - PROBLEMS_OF_A_KIND) for count in kinds.values()):
         say(f"  and {hidden:,} more of the same kinds; --json lists them all.")
-    say(f"\nLabelled samples: {findings['samples']}")
+    if findings["samples"]:
+        say(f"\nLabelled samples: {findings['samples']}")
 
 
 def _grid_advice(shares: dict[tuple[int, int], float]) -> str:
@@ -170,4 +171,7 @@ def _grid_advice(shares: dict[tuple[int, int], float]) -> str:
     flags = [f"--config.grid.size={size}"]
     if per_cell > 1:
         flags += ["--config.grid.class_per_box=true", f"--config.grid.boxes={per_cell}"]
-    return f"{advice}\nTo hold {shares[size, per_cell]:.1%}, train with {' '.join(flags)}"
+    return (
+        f"{advice}\nTo hold {shares[size, per_cell]:.1%}, add {' '.join(flags)} to a 7×7 recipe."
+        "\nWithout --config, `yolov1 train --data PATH` uses a fine grid of its own."
+    )

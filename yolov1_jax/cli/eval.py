@@ -14,7 +14,7 @@ from etils import epath
 
 from yolov1_jax import metrics
 from yolov1_jax.data import comp4
-from yolov1_jax.data.load import load_dataset
+from yolov1_jax.data.load import lies_inside, load_dataset, typed_spec
 from yolov1_jax.data.records import Dataset
 from yolov1_jax.errors import UserError
 
@@ -30,7 +30,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     source.add_argument("--model", help="a bundled name, a run folder or a model file")
     source.add_argument("--detections", metavar="DIR", help="a folder of comp4 result files")
     parser.add_argument("--workdir", metavar="RUN", help="the run, if not in its default place")
-    parser.add_argument("--data", help="a dataset folder or tfds:NAME (default: the run's own)")
+    parser.add_argument(
+        "--data", type=typed_spec, help="a folder or tfds:NAME (default: the run's)"
+    )
     parser.add_argument("--split", help="train, val or test (default: test if labelled, else val)")
     parser.add_argument("--encoding", help="of annotation files that are not UTF-8, such as gbk")
     parser.add_argument(
@@ -97,7 +99,8 @@ def _score_model(args: argparse.Namespace) -> None:
     trained_on = []
     if own_run:
         config = own_run.config()
-        if not args.data or config.data in (args.data, os.path.abspath(args.data)):
+        data = args.data or config.data
+        if config.data in (data, os.path.abspath(os.path.expanduser(data))):
             trained_on = training_splits(config)
             args.data, args.encoding = config.data, args.encoding or config.encoding or None
     elif not args.data:
@@ -131,7 +134,7 @@ def _find_run(args: argparse.Namespace) -> "RunFolder | None":
         path = epath.Path(args.model)
         parent = RunFolder(path.parent)
         named = parent if path.name == parent.model_file.name else RunFolder(path)
-        return named if named.exists() else None
+        return named if named.is_run() else None
     if not (args.config or args.workdir or args.data):
         raise UserError("Say what to score, with --config, --model or --detections.")
     named = RunFolder(args.workdir or default_workdir(args.config, args.data))
@@ -165,9 +168,8 @@ def _out_folder(args: argparse.Namespace, default: str) -> epath.Path | None:
     """Where the files go, which is never inside the dataset."""
     if args.no_files:
         return None
-    out, data = epath.Path(args.out or default).expanduser(), Path(args.data).expanduser().resolve()
-    home = data.parent if data.is_file() else data
-    if "://" in str(out) or not (data.exists() and Path(out).resolve().is_relative_to(home)):
+    out = epath.Path(args.out or default).expanduser()
+    if not lies_inside(out, args.data):
         return out
     if args.out:
         raise UserError(f"--out {out} is inside the dataset, which is never written to. Move it.")

@@ -8,8 +8,9 @@ import shlex
 
 from yolov1_jax import fields, parallel
 from yolov1_jax.config import Config
-from yolov1_jax.data.load import load_dataset
+from yolov1_jax.data.load import is_on_disk, load_dataset, typed_spec
 from yolov1_jax.data.records import Dataset
+from yolov1_jax.errors import UserError
 from yolov1_jax.interrupts import Interrupted
 from yolov1_jax.training.driver import train
 from yolov1_jax.training.recipes import choose_recipe, load_config
@@ -21,7 +22,7 @@ _PROBLEMS_SHOWN = 10
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--config", help="a config file or a shipped name; chosen if left out")
-    parser.add_argument("--data", help="a dataset's folder, or tfds:NAME")
+    parser.add_argument("--data", type=typed_spec, help="a dataset's folder, or tfds:NAME")
     parser.add_argument("--workdir", help="the run's folder (default: runs/<config or dataset>)")
     parser.add_argument("--encoding", help="of annotation files that are not UTF-8, such as gbk")
     parser.add_argument("--set", action="append", default=[], help=argparse.SUPPRESS)
@@ -30,9 +31,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     parallel.start()
-    folder = RunFolder(args.workdir or default_workdir(args.config, args.data))
+    changes = dict(change.partition("=")[::2] for change in args.set)
+    changes |= {name: value for name in ("data", "encoding") if (value := getattr(args, name))}
+    folder = RunFolder(args.workdir or default_workdir(args.config, changes.get("data")))
     with parallel.failing_together():
-        config, dataset = _config_and_dataset(args, folder)
+        config, dataset = _config_and_dataset(args.config, changes, folder)
     try:
         train(config, dataset, folder)
     except Interrupted as stop:
@@ -44,11 +47,22 @@ def run(args: argparse.Namespace) -> int:
     return 0
 
 
-def _config_and_dataset(args: argparse.Namespace, folder: RunFolder) -> tuple[Config, Dataset]:
-    changes = dict(change.partition("=")[::2] for change in args.set)
-    changes |= {name: value for name in ("data", "encoding") if (value := getattr(args, name))}
-    # A recipe is chosen once: a run that is resumed keeps its own.
-    base = load_config(args.config) if args.config else folder.config() if folder.exists() else None
+def _base_config(name: str | None, has_data: bool, folder: RunFolder) -> Config | None:
+    """What the command line's changes apply to; None if a recipe is to be chosen."""
+    if name:
+        return load_config(name)
+    # A resumed run keeps its recipe. One that saved nothing must not pass on its settings.
+    if folder.exists() and (folder.has_results() or not has_data):
+        return folder.config()
+    if not has_data:
+        raise UserError(f"{folder.path} holds no run to resume; give --config NAME or --data PATH")
+    return None
+
+
+def _config_and_dataset(
+    name: str | None, changes: dict[str, str], folder: RunFolder
+) -> tuple[Config, Dataset]:
+    base = _base_config(name, "data" in changes, folder)
     config = fields.replace_fields(base or load_config("custom"), changes)
 
     dataset = load_dataset(config.data, encoding=config.encoding or None)
@@ -60,8 +74,8 @@ def _config_and_dataset(args: argparse.Namespace, folder: RunFolder) -> tuple[Co
         logger.warning("`yolov1 check %s` lists %d more problems.", shlex.quote(config.data), more)
     if base is None:
         config = fields.replace_fields(choose_recipe(dataset), changes)
-    if os.path.exists(config.data):  # `eval` must find the data from any folder
-        config = dataclasses.replace(config, data=os.path.abspath(config.data))
+    if is_on_disk(config.data):  # `eval` must find the data from any folder
+        config = dataclasses.replace(config, data=os.path.abspath(os.path.expanduser(config.data)))
     _describe(config)
     return config, dataset
 

@@ -13,6 +13,7 @@ from yolov1_jax.errors import UserError
 
 MAX_OBJECTS = 20_000
 _QUIET_OVERSHOOT = 0.02  # rounding puts boxes this far outside the picture
+_NO_AREA = "has no area, probably from a stray click. It is left out."
 
 
 class Object(NamedTuple):
@@ -38,7 +39,7 @@ class Annotation:
 
     def add(self, found: Object | Malformed) -> None:
         if isinstance(found, Malformed):
-            self.faults.append(as_problem(found))
+            self.faults.append(found.problem)
         else:
             self.objects.append(found)
         if len(self.objects) + len(self.faults) > MAX_OBJECTS:
@@ -61,8 +62,10 @@ class Reading:
     explained: set[Entry] = field(default_factory=set)  # pictures left out for a reported cause
 
 
-def as_problem(error: Malformed) -> Problem:
-    return Problem(error.file, error.line, error.cause)
+def box_around(points: list[float]) -> tuple[float, float, float, float]:
+    """Of a polygon given as x, y, x, y, ..."""
+    xs, ys = points[::2], points[1::2]
+    return min(xs), min(ys), max(xs), max(ys)
 
 
 def to_record(
@@ -103,9 +106,6 @@ def to_record(
         np.array([label_of[item.name] for item in kept], np.int32),
         np.array([item.difficult for item in kept], bool),
     )
-
-
-_NO_AREA = "has no area, probably from a stray click. It is left out."
 
 
 def _normalise(

@@ -2,13 +2,17 @@
 
 from typing import Any
 
-from yolov1_jax.data.annotations import Annotation, Object, Reading
+from yolov1_jax.data.annotations import Annotation, Object, Reading, box_around
 from yolov1_jax.data.folder import Entry, Folder, fold, parts_of, stem
 from yolov1_jax.data.records import Problem
 from yolov1_jax.data.splits import SPLITS, split_of_path
-from yolov1_jax.data.text import Malformed, class_name, is_set, read_json, to_number
+from yolov1_jax.data.text import Malformed, class_name, is_set, read_json, stated_size, to_number
 
 _OTHER_TASKS = ("captions_", "image_info_", "panoptic_", "person_keypoints_", "stuff_", "labels_")
+_NOT_COCO = (
+    "not COCO JSON, which has `images`, `annotations` and `categories`. "
+    "If it holds labels, export them as COCO, VOC or YOLO."
+)
 
 
 def coco_files(folder: Folder) -> list[Entry]:
@@ -28,9 +32,8 @@ def read_coco(folder: Folder, encoding: str | None, chosen: Entry | None = None)
     reading = Reading("COCO JSON")
     known: dict[Entry, Annotation] = {}
     order = [*SPLITS, "trainval", None]
-    for entry in sorted(
-        [chosen] if chosen else coco_files(folder), key=lambda e: order.index(_split(e))
-    ):
+    entries = [chosen] if chosen else coco_files(folder)
+    for entry in sorted(entries, key=lambda entry: order.index(_split(entry))):
         file = str(folder.path(entry))
         content = read_json(folder.path(entry), encoding)
         if not isinstance(content, dict) or not {"images", "annotations"} & content.keys():
@@ -56,12 +59,6 @@ def read_coco(folder: Folder, encoding: str | None, chosen: Entry | None = None)
         for annotation in annotations.values():
             _merge(annotation, known, reading)
     return reading
-
-
-_NOT_COCO = (
-    "not COCO JSON, which has `images`, `annotations` and `categories`. "
-    "If it holds labels, export them as COCO, VOC or YOLO."
-)
 
 
 def _split(entry: Entry) -> str | None:
@@ -115,9 +112,7 @@ def _read_images(
         image = folder.find_image(written, entry[:-1], split)
         place = image or (*entry[:-1], *parts_of(class_name(written) or "?"))
         annotation = Annotation(file, place, image is not None, "pixels")
-        width, height = to_number(row.get("width")), to_number(row.get("height"))
-        if width and height and min(width, height) >= 1:
-            annotation.size = (width, height)
+        annotation.size = stated_size(row.get("width"), row.get("height"))
         annotation.splits.update(filter(None, [split or split_of_path(place[:-1])]))
         annotations[key] = annotation
     return annotations
@@ -137,8 +132,7 @@ def _parse_object(
     elif isinstance(polygons := row.get("segmentation"), list):
         points = [value for polygon in polygons for value in _numbers(polygon)]
         if points and len(points) % 2 == 0:
-            xs, ys = points[::2], points[1::2]
-            return Object(name, (min(xs), min(ys), max(xs), max(ys)), crowd, place=place)
+            return Object(name, box_around(points), crowd, place=place)
     return Malformed(file, None, f"{place}`bbox` must be [x, y, width, height]. It is left out.")
 
 

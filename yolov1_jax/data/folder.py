@@ -16,6 +16,7 @@ Entry: TypeAlias = tuple[str, ...]
 
 _VAL_SPELLINGS = {"valid": "val", "validation": "val"}
 _SKIPPED_FOLDERS = {"__macosx", "@eadir", "segmentationclass", "segmentationobject"}
+_FILES_OF_A_RUN = {"config.json", "metrics.jsonl"}
 
 
 def fold(name: str) -> str:
@@ -171,15 +172,18 @@ def _walk(root: Path) -> Iterable[Entry]:
         real = os.path.realpath(root.joinpath(*parts))
         if real in ancestors:  # a link back to a folder above
             continue
-        with os.scandir(real) as items:
-            for item in items:
-                if item.name.startswith(".") or (not parts and item.name == "runs"):
-                    continue
-                if not item.is_dir():
-                    if item.is_file() or not os.path.exists(item):  # a pipe would block for ever
-                        yield (*parts, item.name)
-                elif item.name.lower() not in _SKIPPED_FOLDERS:
-                    pending.append(((*parts, item.name), ancestors | {real}))
+        with os.scandir(real) as listing:
+            items = {item.name: item for item in listing}
+        if parts and items.keys() >= _FILES_OF_A_RUN:
+            continue
+        for name, item in items.items():
+            if name.startswith(".") or (not parts and name == "runs"):
+                continue
+            if not item.is_dir():
+                if item.is_file() or not os.path.exists(item):  # a pipe would block for ever
+                    yield (*parts, name)
+            elif name.lower() not in _SKIPPED_FOLDERS:
+                pending.append(((*parts, name), ancestors | {real}))
 
 
 def _group(entries: Iterable[Entry], key: Callable[[Entry], Hashable]) -> dict[Hashable, list]:

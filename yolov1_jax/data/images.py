@@ -129,6 +129,10 @@ def _decode(source: Picture, at_least: int | None) -> tuple[np.ndarray, Header]:
                 f"but this one is {source.dtype} with shape {source.shape}."
             )
         return source, Header((source.shape[1], source.shape[0]))
+    if not (isinstance(source, str | Image.Image) or hasattr(source, "read_bytes")):
+        raise UserError(
+            f"A picture must be a path, a PIL image or a NumPy array, not {type(source).__name__}."
+        )
     with _open(source) as image:
         header = _header(image)
         if at_least and image is not source:  # a caller's own PIL image is left as it is

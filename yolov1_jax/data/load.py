@@ -11,7 +11,9 @@ from yolov1_jax.data.images import Header, ImageFile, read_header, refuse_if_tru
 from yolov1_jax.data.records import Dataset, Problem, Record
 from yolov1_jax.data.splits import SPLITS, choose_splits, with_validation
 from yolov1_jax.errors import UserError
+from yolov1_jax.storage import in_bucket
 
+GENERATED = "shapes"
 _PROBLEMS_IN_A_REFUSAL = 5
 
 
@@ -22,7 +24,7 @@ def load_dataset(spec: str, *, encoding: str | None = None, need_images: bool = 
     With `need_images=False`, annotations that state their picture's size can do without it.
     """
     spec = os.fspath(spec)
-    if spec == "shapes":
+    if spec == GENERATED:
         from yolov1_jax.data.shapes import generate_shapes
 
         return generate_shapes()
@@ -37,6 +39,23 @@ def load_dataset(spec: str, *, encoding: str | None = None, need_images: bool = 
         return read_prepared([path], "voc")
     folder, reading = read_any_format(path, encoding)
     return _assemble(folder, reading, need_images)
+
+
+def typed_spec(text: str) -> str:
+    """A dataset on the command line, where the user's own folder `shapes` beats the generated."""
+    return os.path.join(os.curdir, text) if text == GENERATED and os.path.isdir(text) else text
+
+
+def is_on_disk(spec: str) -> bool:
+    return spec != GENERATED and os.path.exists(os.path.expanduser(spec))
+
+
+def lies_inside(path: str | os.PathLike[str], spec: str) -> bool:
+    """Whether writing to `path` would write into the dataset's folder."""
+    if in_bucket(path) or not is_on_disk(spec):
+        return False
+    data = Path(spec).expanduser().resolve()
+    return Path(path).resolve().is_relative_to(data.parent if data.is_file() else data)
 
 
 def _assemble(folder: Folder, reading: Reading, need_images: bool) -> Dataset:

@@ -12,6 +12,7 @@ from typing import Any
 import yaml
 from lxml import etree
 
+from yolov1_jax.data.records import Problem
 from yolov1_jax.errors import UserError
 
 MIB = 2**20
@@ -28,8 +29,8 @@ class Malformed(UserError):
     """A fault at one place in a file. Where the rest can be read, it becomes a `Problem`."""
 
     def __init__(self, file: object, line: int | None, cause: str) -> None:
-        super().__init__(f"{file}{f', line {line}' if line else ''}: {cause}")
-        self.file, self.line, self.cause = str(file), line, cause
+        self.problem = Problem(str(file), line, cause)
+        super().__init__(str(self.problem))
 
 
 def read_text(path: Path, encoding: str | None, limit: int = MAX_FILE_BYTES) -> str:
@@ -122,6 +123,12 @@ def to_number(value: object) -> float | None:
     except (TypeError, ValueError, OverflowError):
         return None
     return number if math.isfinite(number) else None
+
+
+def stated_size(width: object, height: object) -> tuple[float, float] | None:
+    """A picture's size as a file gives it, or None where that is missing or 0×0."""
+    sides = to_number(width) or 0, to_number(height) or 0
+    return sides if min(sides) >= 1 else None
 
 
 def is_set(flag: object) -> bool:

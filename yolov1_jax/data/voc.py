@@ -5,11 +5,11 @@ from collections import defaultdict
 
 from lxml import etree
 
-from yolov1_jax.data.annotations import Annotation, Object, Reading, as_problem
+from yolov1_jax.data.annotations import Annotation, Object, Reading
 from yolov1_jax.data.folder import Entry, Folder, fold, stem
 from yolov1_jax.data.lists import apply_lists, find_lists
 from yolov1_jax.data.splits import split_of_path
-from yolov1_jax.data.text import Malformed, class_name, is_set, read_xml, to_number
+from yolov1_jax.data.text import Malformed, class_name, is_set, read_xml, stated_size, to_number
 
 _CORNERS = ("xmin", "ymin", "xmax", "ymax")
 
@@ -25,7 +25,7 @@ def read_voc(folder: Folder, encoding: str | None) -> Reading:
             annotations[entry] = parse_annotation(root, str(path), entry)
             hints[entry] = root.findtext("filename") or ""
         except Malformed as error:
-            reading.problems.append(as_problem(error))
+            reading.problems.append(error.problem)
 
     for label, image in folder.pair(folder.files(".xml"), hints).items():
         if label in annotations:
@@ -64,9 +64,7 @@ def parse_annotation(root: etree._Element, file: str, entry: Entry) -> Annotatio
     annotation = Annotation(file, entry, has_image=False, units="pixels from 1")
     for size in children.get("size", [])[:1]:
         fields = _texts(size)
-        width, height = to_number(fields.get("width")), to_number(fields.get("height"))
-        if width and height and min(width, height) >= 1:
-            annotation.size = (width, height)
+        annotation.size = stated_size(fields.get("width"), fields.get("height"))
     wrapped = [item for group in children.get("objects", []) for item in group]
     for element in children.get("object", []) + wrapped:
         # Direct children only: a <part> has a name and a box of its own.

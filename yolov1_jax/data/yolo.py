@@ -2,7 +2,7 @@
 
 import re
 
-from yolov1_jax.data.annotations import Annotation, Object, Reading, as_problem
+from yolov1_jax.data.annotations import Annotation, Object, Reading, box_around
 from yolov1_jax.data.folder import Entry, Folder, fold, stem
 from yolov1_jax.data.lists import apply_lists, find_lists
 from yolov1_jax.data.records import Problem
@@ -50,7 +50,7 @@ def read_yolo(folder: Folder, encoding: str | None, chosen: Entry | None = None)
                 if not line.startswith("#"):
                     annotation.add(_parse_row(line, names, settings, annotation.file, number))
         except Malformed as error:
-            annotation.faults.append(as_problem(error))
+            annotation.faults.append(error.problem)
         if split := split_of_path(annotation.entry[:-1]) or split_of_path(label[:-1]):
             annotation.splits.add(split)
         reading.annotations.append(annotation)
@@ -103,8 +103,7 @@ def _parse_row(
         x, y, width, height = values
         box = (x - width / 2, y - height / 2, x + width / 2, y + height / 2)
     else:
-        xs, ys = values[::2], values[1::2]
-        box = (min(xs), min(ys), max(xs), max(ys))
+        box = box_around(values)
     return Object(names[int(label)] if names else str(int(label)), box, line=number)
 
 

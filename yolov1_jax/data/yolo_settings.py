@@ -130,13 +130,14 @@ def _read_descriptions(
     def meaning(content: dict[str, Any], entry: Entry) -> object:
         return _sources(content), _parse_names(content.get("names"), folder.path(entry))
 
+    def has_usual_name(entry: Entry) -> bool:
+        return fold(stem(entry[-1])) in ("data", "dataset")
+
     found: dict[Entry, dict[str, Any]] = {}
     files = [chosen] if chosen else folder.files(*YAML_SUFFIXES)
-    for entry in sorted(
-        files, key=lambda e: (len(e), fold(stem(e[-1])) not in ("data", "dataset"))
-    ):
+    for entry in sorted(files, key=lambda entry: (len(entry), not has_usual_name(entry))):
         rival = next((other for other in found if entry[: len(other) - 1] == other[:-1]), None)
-        if rival and (len(rival) < len(entry) or fold(stem(rival[-1])) in ("data", "dataset")):
+        if rival and (len(rival) < len(entry) or has_usual_name(rival)):
             continue
         content = read_yaml(folder.path(entry), encoding)
         if not isinstance(content, dict) or not ("names" in content or "train" in content):

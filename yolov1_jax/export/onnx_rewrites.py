@@ -108,9 +108,8 @@ def _maker(node: ir.Node, op_type: str, index: int = 0) -> ir.Node | None:
 def _bias(add: ir.Node) -> ir.Value | None:
     widened = _maker(add, "Unsqueeze", 1)
     bias = widened.inputs[0] if widened else None
-    return (
-        bias if bias and bias.const_value is not None and len(bias.const_value.shape) == 1 else None
-    )
+    constant = bias.const_value if bias else None
+    return bias if constant is not None and len(constant.shape) == 1 else None
 
 
 def _scalar(value: ir.Value | None) -> float | None:

@@ -68,6 +68,5 @@ def confusion_matrix(found: Found, truths: Truths, num_classes: int) -> np.ndarr
 
 def _regroup(found: Found, truths: Truths, groups: np.ndarray) -> tuple[Found, Truths]:
     """Both tables with each label replaced by its group."""
-    return found._replace(labels=groups[found.labels]), truths._replace(
-        labels=groups[truths.labels]
-    )
+    found = found._replace(labels=groups[found.labels])
+    return found, truths._replace(labels=groups[truths.labels])

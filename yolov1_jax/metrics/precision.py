@@ -41,9 +41,8 @@ def precision_curves(found: Found, truths: Truths, num_classes: int) -> list[Cur
     for label, objects in enumerate(truths.counts(num_classes)):
         rows = counted[bounds[label] : bounds[label + 1]]
         hits = np.cumsum(matches.hit[rows[by_falling_score(found.scores[rows])]])
-        curves.append(
-            Curve(hits / np.arange(1, len(hits) + 1), hits / objects) if objects else None
-        )
+        precision = hits / np.arange(1, len(hits) + 1)
+        curves.append(Curve(precision, hits / objects) if objects else None)
     return curves
 
 

@@ -47,9 +47,8 @@ class Scored:
 
     def worst_misses(self) -> Truths:
         """The missed objects that fill most of their picture, and so were easiest to find."""
-        lost = self.truths.select(
-            mistakes.missed(metrics.match(self.kept, self.truths), self.truths)
-        )
+        matches = metrics.match(self.kept, self.truths)
+        lost = self.truths.select(mistakes.missed(matches, self.truths))
         pixels = np.array([record.width * record.height for record in self.records])
         shares = np.prod(lost.boxes[:, 2:] - lost.boxes[:, :2], axis=1) / pixels[lost.images]
         return lost.select(_top_of_distinct_images(lost.images, shares))

@@ -60,11 +60,8 @@ class Batches:
         memory = jax.local_devices()[0].memory_stats() or {}
         size = sum(math.prod(rows.shape) for rows in self._inputs)
         fits = size < _SHARE_OF_DEVICE_MEMORY * memory.get("bytes_limit", 0)
-        if (
-            not fits
-            or jax.device_count() > 1
-            or not all(isinstance(x, np.ndarray) for x in self._inputs)
-        ):
+        cached = all(isinstance(rows, np.ndarray) for rows in self._inputs)
+        if not (fits and cached and jax.device_count() == 1):
             return None
         inputs = jnp.concatenate(parallel.replicate(self._inputs))
         return Scene(inputs, *parallel.replicate((self._boxes, self._labels)))

@@ -44,7 +44,7 @@ def train(config: Config, dataset: Dataset, folder: RunFolder) -> None:
     config = dataclasses.replace(config, grid=grid)
     network = Network(Architecture.of(config), Forms.fastest(config.precision))
     _require_trainable(config, dataset)
-    with _explaining_full_disk(folder), contextlib.ExitStack() as stack:
+    with _explaining_lack_of_room(config, folder), contextlib.ExitStack() as stack:
         with parallel.failing_together():
             if parallel.is_lead():
                 stack.enter_context(folder.locked())
@@ -91,7 +91,7 @@ def train(config: Config, dataset: Dataset, folder: RunFolder) -> None:
 
 
 @contextlib.contextmanager
-def _explaining_full_disk(folder: RunFolder) -> Iterator[None]:
+def _explaining_lack_of_room(config: Config, folder: RunFolder) -> Iterator[None]:
     try:
         yield
     except OSError as error:
@@ -100,6 +100,14 @@ def _explaining_full_disk(folder: RunFolder) -> Iterator[None]:
         raise UserError(
             f"could not write {error.filename or folder.path}: {error.strerror}\n"
             "What was saved before is kept. Free some space, then run the same command again."
+        ) from error
+    except jax.errors.JaxRuntimeError as error:
+        if "RESOURCE_EXHAUSTED" not in str(error):
+            raise
+        raise UserError(
+            f"the device ran out of memory with batches of {config.batch_size} at "
+            f"{config.image_size} px. Lower --config.batch_size or --config.image_size, or stop "
+            "other programs that use the device."
         ) from error
 
 

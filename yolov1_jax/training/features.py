@@ -82,9 +82,8 @@ class FeatureCache:
         batches = view.batches(len(records), self._batch_size)
 
         def viewed(indices: np.ndarray, pixels: np.ndarray) -> Scene:
-            return view.apply(
-                indices, Scene(*jax.device_put((pixels, boxes[indices], labels[indices]))), forms
-            )
+            scene = Scene(*jax.device_put((pixels, boxes[indices], labels[indices])))
+            return view.apply(indices, scene, forms)
 
         def features(indices: np.ndarray) -> np.ndarray:
             pixels = np.asarray(viewed(indices, cache.take(images, indices)).image)

@@ -92,16 +92,13 @@ class Loop:
         steps_per_second = len(metrics) / (time.perf_counter() - since)
         finite = np.isfinite(metrics).all(axis=1)
         if not finite.all():
-            raise self._diverged(
-                "the loss or its gradient is", step - len(finite) + 1 + int(finite.argmin())
-            )
+            first_broken = step - len(finite) + 1 + int(finite.argmin())
+            raise self._diverged("the loss or its gradient is", first_broken)
         row = dict(zip(METRICS, metrics.mean(axis=0).tolist(), strict=True))
         row["learning_rate"] = float(metrics[-1, METRICS.index("learning_rate")])
         loss = sum(row[term] for term in LossTerms._fields)
-        epoch, speed = (
-            step / self.batches.steps_per_epoch,
-            steps_per_second * self.config.batch_size,
-        )
+        epoch = step / self.batches.steps_per_epoch
+        speed = steps_per_second * self.config.batch_size
         self.log.write(step, epoch=epoch, loss=loss, **row, images_per_second=speed)
         if step > 1:
             terms = ", ".join(f"{term} {row[term]:.2f}" for term in LossTerms._fields)

@@ -31,9 +31,8 @@ class MetricsLog:
             (folder.path / "tensorboard").mkdir(exist_ok=True)
             self._board = EventsWriter(str(folder.path / "tensorboard" / "events"), f".{step:09}")
             # Tells TensorBoard to drop those rows too.
-            self._board.write_event(
-                Event(step=step + 1, session_log=SessionLog(status=SessionLog.START))
-            )
+            restart = SessionLog(status=SessionLog.START)
+            self._board.write_event(Event(step=step + 1, session_log=restart))
 
     def __enter__(self) -> "MetricsLog":
         return self
@@ -49,9 +48,8 @@ class MetricsLog:
             return
         self.rows.append({"step": step, **values})
         for name, value in values.items():
-            self._board.write_event(
-                Event(wall_time=time.time(), step=step, summary=scalar(name, value))
-            )
+            event = Event(wall_time=time.time(), step=step, summary=scalar(name, value))
+            self._board.write_event(event)
         if not self._folder.in_bucket:
             with self._folder.metrics_file.open("a") as file:
                 print(json.dumps(self.rows[-1]), file=file, flush=True)

@@ -50,7 +50,8 @@ class Results:
         found, truths, score = self._score(model, "val")
         if score >= self._best:
             self._best = score
-            threshold = metrics.best_f1_threshold(found, truths) or DEFAULT_THRESHOLD
+            # Linear outputs can score above 1, which no threshold may.
+            threshold = min(metrics.best_f1_threshold(found, truths) or DEFAULT_THRESHOLD, 1.0)
             self._save(dataclasses.replace(model, threshold=threshold, validation_map=score))
         return score
 

@@ -53,6 +53,14 @@ class RunFolder:
     def exists(self) -> bool:
         return self.config_file.exists()
 
+    def is_run(self) -> bool:
+        """Whether `config.json` is there and is this project's: others use that name too."""
+        return self.exists() and _SUMMARY in self._stored()
+
+    def has_results(self) -> bool:
+        entries = self.checkpoints.iterdir() if self.checkpoints.exists() else ()
+        return any(entry.name.isdigit() for entry in entries) or self.model_file.exists()
+
     def config(self) -> Config:
         stored = self._stored()
         stored.pop(_SUMMARY, None)
@@ -95,9 +103,9 @@ class RunFolder:
 
     def require_same_run(self, config: Config, dataset: dict[str, Any]) -> None:
         """Refuse to go on in a folder that holds the results of other settings or data."""
-        if self.exists() and _SUMMARY not in self._stored():
+        if self.exists() and not self.is_run():
             raise UserError(f"{self.config_file} is another program's; choose another --workdir")
-        if not self._has_results():
+        if not self.has_results():
             return
         if not self.exists():
             raise UserError(f"{self.path} has results but no config.json; choose another --workdir")
@@ -122,12 +130,6 @@ class RunFolder:
         with replacing(self.config_file, durable=True) as unfinished:
             stored = dataclasses.asdict(config) | {_SUMMARY: dataset}
             unfinished.write_text(json.dumps(stored, indent=2) + "\n")
-
-    def _has_results(self) -> bool:
-        saved = self.checkpoints.exists() and any(
-            x.name.isdigit() for x in self.checkpoints.iterdir()
-        )
-        return saved or self.model_file.exists()
 
     def _stored(self) -> dict[str, Any]:
         try:

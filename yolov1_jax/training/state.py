@@ -25,9 +25,8 @@ def new_state(weights: Weights, settings: Optimizer) -> State:
     batch_stats = {name: value for name, value in weights.items() if name not in params}
     # A copy, because one buffer cannot be donated twice.
     average = jax.tree.map(jnp.copy, weights)
-    return State(
-        jnp.zeros((), jnp.int32), params, batch_stats, descent(settings).init(params), average
-    )
+    optimizer = descent(settings).init(params)
+    return State(jnp.zeros((), jnp.int32), params, batch_stats, optimizer, average)
 
 
 def named_arrays(state: State) -> dict[str, Any]:
@@ -41,6 +40,5 @@ def named_arrays(state: State) -> dict[str, Any]:
 
 
 def from_named_arrays(arrays: dict[str, Any], like: State) -> State:
-    return jax.tree.unflatten(
-        jax.tree.structure(like), [arrays[name] for name in named_arrays(like)]
-    )
+    leaves = [arrays[name] for name in named_arrays(like)]
+    return jax.tree.unflatten(jax.tree.structure(like), leaves)

@@ -47,9 +47,8 @@ class TrainStep:
     def __call__(self, state: State, constants: Constants, batch: Scene) -> tuple[State, Array]:
         """One update from this device's share of a batch of images or of packed features."""
         grid = self.network.architecture.grid
-        augment_keys, shuffle_keys, dropout_keys = _keys(
-            constants.seed, state.step, len(batch.image)
-        )
+        images = len(batch.image)
+        augment_keys, shuffle_keys, dropout_keys = _keys(constants.seed, state.step, images)
         if batch.image.ndim == 4:
             batch = random_augment(augment_keys, batch, self.augment, self.network.forms)
         targets = encode_targets(*jax.vmap(shuffle_objects)(shuffle_keys, *batch[1:]), grid)
@@ -70,12 +69,10 @@ class TrainStep:
         # Batch normalisation has already averaged its statistics over the devices.
         gradients, terms = jax.lax.pmean((gradients, terms), AXIS)
 
-        rate = learning_rate(
-            self.optimizer, state.step / constants.steps_per_epoch, constants.epochs
-        )
-        updates, optimizer = descent(self.optimizer).update(
-            gradients, state.optimizer, state.params
-        )
+        epochs_done = state.step / constants.steps_per_epoch
+        rate = learning_rate(self.optimizer, epochs_done, constants.epochs)
+        rule = descent(self.optimizer)
+        updates, optimizer = rule.update(gradients, state.optimizer, state.params)
         params = jax.tree.map(lambda old, update: old + rate * update, state.params, updates)
         # Early on the average is short, so that it does not dwell on the initial weights.
         decay = jnp.minimum(self.optimizer.average_decay, (1 + state.step) / (10 + state.step))

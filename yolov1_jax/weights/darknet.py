@@ -114,14 +114,13 @@ def _convolutions(reader: _Reader, layers: Sequence[Layer]) -> Weights:
         bias, scale, mean, variance = reader.take(4, filters)
         # Darknet divides by √variance + 1e-6, and Flax by √(variance + ε).
         scale = scale * np.sqrt(variance + BATCH_NORM_EPSILON) / (np.sqrt(variance) + 1e-6)
+        kernel = reader.take(filters, channels, side, side)
         weights |= {
             f"params/{layer}/norm/bias": bias,
             f"params/{layer}/norm/scale": scale,
             f"batch_stats/{layer}/norm/mean": mean,
             f"batch_stats/{layer}/norm/var": variance,
-            f"params/{layer}/kernel": reader.take(filters, channels, side, side).transpose(
-                2, 3, 1, 0
-            ),
+            f"params/{layer}/kernel": kernel.transpose(2, 3, 1, 0),
         }
         channels = filters
     return weights

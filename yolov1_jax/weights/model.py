@@ -58,9 +58,8 @@ def fold_batch_norm(weights: Weights) -> Weights:
         if name.startswith("batch_stats/") and name.endswith("/norm/mean"):
             layer = name.removeprefix("batch_stats/").removesuffix("/norm/mean")
             mean, variance = folded.pop(name), folded.pop(f"batch_stats/{layer}/norm/var")
-            factor = folded.pop(f"params/{layer}/norm/scale") / np.sqrt(
-                variance + BATCH_NORM_EPSILON
-            )
+            deviation = np.sqrt(variance + BATCH_NORM_EPSILON)
+            factor = folded.pop(f"params/{layer}/norm/scale") / deviation
             folded[f"params/{layer}/kernel"] = weights[f"params/{layer}/kernel"] * factor
             folded[f"params/{layer}/bias"] = folded.pop(f"params/{layer}/norm/bias") - mean * factor
     return folded

@@ -154,9 +154,8 @@ def _require_fit(model: Model, head_only: bool) -> None:
     # Packed features skip the backbone, which takes far longer to trace than the head.
     shape = (architecture.packed_bytes,) if head_only else architecture.image_shape
     inputs = jax.ShapeDtypeStruct((1, *shape), np.uint8)
-    expected = flatten(
-        jax.eval_shape(lambda x: Network(architecture).init(jax.random.key(0), x), inputs)
-    )
+    variables = jax.eval_shape(lambda x: Network(architecture).init(jax.random.key(0), x), inputs)
+    expected = flatten(variables)
     require_shapes(model.weights, expected, "it")
     if extra := model.weights.keys() - expected.keys():
         raise UserError(f"it does not fit the network, which has no {min(extra)}")
@@ -172,8 +171,9 @@ def _crc32(weights: Weights) -> int:
 def _verified_backbone(reference: dict[str, str]) -> Path:
     file = pretrained.locate(reference["source"])
     if _sha256(file) != reference["sha256"]:
+        # The hub's file is a link. Deleting only that would bring the same bytes back.
         raise UserError(
-            f"{file} is not the backbone that it was trained on, whose SHA-256 is "
+            f"{file.resolve()} is not the backbone that it was trained on, whose SHA-256 is "
             f"{reference['sha256']}; delete that file and fetch {reference['source']} again"
         )
     return file

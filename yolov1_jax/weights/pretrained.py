@@ -17,13 +17,13 @@ from yolov1_jax.weights.torch_layout import CONVERTERS
 
 logger = logging.getLogger(__name__)
 _HUB_FILE = "model.safetensors"
+_FILE_SUFFIXES = (".safetensors", ".weights", ".pt", ".pth", ".bin")
 
 
 def weights_source(backbone: Backbone) -> str | None:
     """The hub repository or file that a config asks for, or None for random weights."""
-    source = (
-        BACKBONES[backbone.name].pretrained if backbone.weights == "default" else backbone.weights
-    )
+    is_default = backbone.weights == "default"
+    source = BACKBONES[backbone.name].pretrained if is_default else backbone.weights
     return None if source in ("none", "") else source
 
 
@@ -33,16 +33,16 @@ def locate(source: str) -> Path:
     file = path / _HUB_FILE if path.is_dir() else path
     if file.is_file():
         return file
-    if path.suffix in (".safetensors", ".weights") or not re.fullmatch(r"[\w-]+/[\w.-]+", source):
+    if path.suffix in _FILE_SUFFIXES or not re.fullmatch(r"[\w-]+/[\w.-]+", source):
         raise UserError(f"{file}: no such file, and not the name of a hub repository")
 
     import huggingface_hub  # slow to import, and not needed for local files
 
-    cached = huggingface_hub.try_to_load_from_cache(source, _HUB_FILE)
-    if isinstance(cached, str):
-        return Path(cached)
-    logger.info("Downloading %s from huggingface.co", source)
     try:
+        cached = huggingface_hub.try_to_load_from_cache(source, _HUB_FILE)
+        if isinstance(cached, str):
+            return Path(cached)
+        logger.info("Downloading %s from huggingface.co", source)
         # Without a network the download would retry for minutes. This asks only once.
         huggingface_hub.get_hf_file_metadata(huggingface_hub.hf_hub_url(source, _HUB_FILE))
         return Path(huggingface_hub.hf_hub_download(source, _HUB_FILE))

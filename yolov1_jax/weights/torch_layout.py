@@ -55,9 +55,8 @@ def _dinov2(tensors: Tensors) -> Weights:
         weights |= _mlp(tensors, old, new)
         for half in (1, 2):
             weights |= _norm(tensors, f"{old}.norm{half}", f"{new}/norm{half}")
-            weights[f"{_PARAMS}{new}/gamma{half}/scale"] = tensors[
-                f"{old}.layer_scale{half}.lambda1"
-            ]
+            scale = tensors[f"{old}.layer_scale{half}.lambda1"]
+            weights[f"{_PARAMS}{new}/gamma{half}/scale"] = scale
     return weights
 
 
