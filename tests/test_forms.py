@@ -79,3 +79,14 @@ def test_space_to_depth_lists_a_patch_row_by_row():
     assert space_to_depth(np.arange(8).reshape(1, 2, 4, 1), 2).tolist() == [
         [[[0, 1, 4, 5], [2, 3, 6, 7]]]
     ]
+
+
+@pytest.mark.skipif(jax.default_backend() != "gpu", reason="cuDNN needs a GPU")
+def test_flash_attention_on_an_odd_number_of_tokens():
+    def gradients(forms):
+        return jax.grad(lambda x: (forms.attention(*x).astype(np.float32) ** 2).sum())(arrays)
+
+    arrays = [jax.numpy.bfloat16(x) for x in normal(*[(2, 1025, 6, 64)] * 3)]
+    for fast, plain in zip(gradients(Forms("gpu", True)), gradients(Forms()), strict=True):
+        fast, plain = np.float32(fast), np.float32(plain)
+        assert np.linalg.norm(fast - plain) < 0.02 * np.linalg.norm(plain)

@@ -19,6 +19,7 @@ from yolov1_jax.storage import cache_folder
 
 AXIS = "devices"
 _MESSAGE_BYTES = 2048
+_MOST_CORES_FOR_ONE_ARENA = 4
 
 
 @functools.cache
@@ -81,7 +82,8 @@ def cluster_arguments(environment: Mapping[str, str], platforms: str) -> dict[st
 
 def _keep_freed_memory() -> None:
     """Stop glibc from unmapping large buffers: faulting them in can outlast the arithmetic."""
-    if platform.libc_ver()[0] == "glibc":
+    # That takes a single arena, whose lock many cores would queue for, above all when compiling.
+    if platform.libc_ver()[0] == "glibc" and (os.cpu_count() or 1) <= _MOST_CORES_FOR_ONE_ARENA:
         trim_threshold, mmap_max, arena_max = -1, -4, -8
         for option, value in {trim_threshold: -1, mmap_max: 0, arena_max: 1}.items():
             ctypes.CDLL(None).mallopt(option, value)

@@ -147,7 +147,7 @@ class Forms:
     def attention(self, query: Array, key: Array, value: Array) -> Array:
         """Scaled dot-product attention over arrays of shape (batch, tokens, heads, channels)."""
         if self.backend == "gpu" and self.bfloat16 and _gpu_has_flash_attention():
-            return jax.nn.dot_product_attention(query, key, value, implementation="cudnn")
+            return _flash_attention(query, key, value)
         batch, tokens, heads, channels = query.shape
         query, key, value = (
             x.astype(self.factor_dtype).swapaxes(1, 2).reshape(-1, tokens, channels)
@@ -178,6 +178,18 @@ def space_to_depth(x: Array, block: int) -> Array:
     batch, height, width, channels = x.shape
     x = x.reshape(batch, height // block, block, width // block, block * channels)
     return x.swapaxes(2, 3).reshape(batch, height // block, width // block, -1)
+
+
+def _flash_attention(query: Array, key: Array, value: Array) -> Array:
+    """cuDNN's attention. Its gradient needs an even number of tokens, so one may be masked."""
+    batch, tokens = query.shape[:2]
+    padded = (jnp.pad(x, ((0, 0), (0, tokens % 2), (0, 0), (0, 0))) for x in (query, key, value))
+    return jax.nn.dot_product_attention(
+        *padded,
+        query_seq_lengths=jnp.full(batch, tokens + tokens % 2, jnp.int32),
+        key_value_seq_lengths=jnp.full(batch, tokens, jnp.int32),
+        implementation="cudnn",
+    )[:, :tokens]
 
 
 def _halve(x: Array, axis: int, window: int) -> Array:
