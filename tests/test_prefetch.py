@@ -33,3 +33,12 @@ def test_an_error_arrives_in_its_items_place():
 
 def test_the_last_batch_is_kept():
     assert list(batched(range(5), 2)) == [[0, 1], [2, 3], [4]]
+
+
+def test_quick_items_skip_the_threads_and_keep_their_place():
+    def work(item):
+        return item, threading.current_thread() is threading.main_thread()
+
+    done = list(ordered_map(work, range(6), threads=2, is_quick=lambda item: item != 2))
+    assert [item for item, _ in done] == list(range(6))
+    assert [inline for _, inline in done[:3]] == [True, True, False]

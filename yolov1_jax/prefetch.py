@@ -12,11 +12,22 @@ R = TypeVar("R")
 THREADS = min(os.cpu_count() or 1, 32)
 
 
-def ordered_map(work: Callable[[T], R], items: Iterable[T], threads: int = THREADS) -> Iterator[R]:
-    """Like `map`. Unlike `Executor.map`, it reads only a few items ahead."""
+def ordered_map(
+    work: Callable[[T], R],
+    items: Iterable[T],
+    threads: int = THREADS,
+    is_quick: Callable[[T], bool] | None = None,
+) -> Iterator[R]:
+    """Like `map`. Unlike `Executor.map`, it reads only a few items ahead.
+
+    An item that `is_quick` is done on the calling thread, unless others are still under way.
+    """
     with ThreadPoolExecutor(threads) as pool:
         pending: collections.deque[Future[R]] = collections.deque()
         for item in items:
+            if is_quick and not pending and is_quick(item):
+                yield work(item)
+                continue
             pending.append(pool.submit(work, item))
             while pending and (len(pending) > 2 * threads or pending[0].done()):
                 yield pending.popleft().result()

@@ -11,6 +11,8 @@ from jax.typing import ArrayLike
 from yolov1_jax.boxes import iou
 from yolov1_jax.errors import UserError, require_at_least
 
+_ROUNDS_PER_CHECK = 4  # on a GPU, the host waits for each check of a loop's condition
+
 
 class Kept(NamedTuple):
     """Detections by falling score, then padding with label -1 and score 0."""
@@ -71,11 +73,16 @@ def _suppress(boxes: Array, scores: Array, iou_threshold: ArrayLike) -> Array:
         kept = jnp.where(is_best, jnp.maximum(kept, undecided), kept)
         return jnp.where(decided, -jnp.inf, undecided), kept
 
+    def several_rounds(state: tuple[Array, Array]) -> tuple[Array, Array]:
+        for _ in range(_ROUNDS_PER_CHECK):
+            state = keep_best(state)
+        return state
+
     def any_undecided(state: tuple[Array, Array]) -> Array:
         return jnp.max(state[0]) > -jnp.inf
 
     start = scores, jnp.full_like(scores, -jnp.inf)
-    return jax.lax.while_loop(any_undecided, keep_best, start)[1]
+    return jax.lax.while_loop(any_undecided, several_rounds, start)[1]
 
 
 def _best(boxes: Array, scores: Array, count: int) -> Kept:

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Collection, Iterable, Iterator, Sequence
-from functools import partial
+from functools import lru_cache, partial
 from typing import NamedTuple, overload
 
 import jax
@@ -97,7 +97,9 @@ class Detector:
         """
         forms = self.network.forms
         run = partial(self._run, settings=self._settings(threshold, iou, classes))
-        batches = batched(ordered_map(self._read, pictures), forms.images_per_call)
+        # Handing a picture to a thread costs more than reading one that needs no work.
+        inputs = ordered_map(self._read, pictures, is_quick=self._is_ready)
+        batches = batched(inputs, forms.images_per_call)
         return (found for done in ordered_map(run, batches, forms.calls_at_once) for found in done)
 
     def predictions(self, picture: Picture) -> np.ndarray:
@@ -124,6 +126,10 @@ class Detector:
         wanted = np.array([names is None or name in names for name in self.classes])
         return _Settings(float(threshold), float(iou), wanted)
 
+    def _is_ready(self, picture: Picture) -> bool:
+        shape = self.model.architecture.image_shape
+        return isinstance(picture, np.ndarray) and picture.shape == shape
+
     def _read(self, picture: Picture) -> _Input | UserError:
         try:
             return _Input(picture, *read_square(picture, self.model.architecture.image_size))
@@ -138,9 +144,10 @@ class Detector:
         if images:
             # Every batch size compiles anew, so there are only two.
             padding = self.network.forms.images_per_call - len(images) if len(images) > 1 else 0
-            pixels = np.stack(images + images[:1] * padding)
-            limits = np.array([settings.threshold, settings.iou], np.float32)
-            rows = iter(np.asarray(_detect(self.network, self.variables, pixels, limits)))
+            pixels = np.stack(images + images[:1] * padding) if images[1:] else images[0][None]
+            limits = _on_device(settings.threshold, settings.iou)
+            flat = pixels.reshape(len(pixels), -1)
+            rows = iter(np.asarray(_detect(self.network, self.variables, flat, limits)))
         return [
             self._detections(item, next(rows), settings) if isinstance(item, _Input) else item
             for item in batch
@@ -160,7 +167,8 @@ def _detect(
     network: Network, variables: Variables, pixels: jax.Array, limits: jax.Array
 ) -> jax.Array:
     """(N, K, 6): box, score and label in one array, because each transfer has a fixed cost."""
-    boxes, scores, labels = detect(network, variables, pixels, limits[0], limits[1])
+    images = pixels.reshape(-1, *network.architecture.image_shape)
+    boxes, scores, labels = detect(network, variables, images, limits[0], limits[1])
     return jnp.concatenate(
         [boxes, scores[..., None], labels[..., None].astype(boxes.dtype)], axis=-1
     )
@@ -169,6 +177,11 @@ def _detect(
 @partial(jax.jit, static_argnums=0)
 def _predict(network: Network, variables: Variables, pixels: jax.Array) -> jax.Array:
     return jnp.asarray(network.apply(variables, pixels))
+
+
+@lru_cache(maxsize=16)
+def _on_device(*limits: float) -> jax.Array:
+    return jax.device_put(np.array(limits, np.float32))
 
 
 def _or_raise(found: Detections | UserError) -> Detections:
