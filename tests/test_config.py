@@ -40,6 +40,8 @@ def test_a_config_survives_json():
 def test_a_typo_in_a_config_file_is_caught_too():
     with pytest.raises(UserError, match=r"head\.kind must be one of"):
         replace_fields(Config(head=Head("convolution", width=8)), {})
+    with pytest.raises(UserError, match=r"backbone must be given as Backbone\(\.\.\.\)"):
+        replace_fields(Config(backbone="resnet18"), {})
 
 
 @pytest.mark.parametrize(
@@ -50,6 +52,7 @@ def test_a_typo_in_a_config_file_is_caught_too():
         ("zzz", "1", "no field 'zzz'; see docs/config.md"),
         ("epochs", "2.5", "epochs must be a whole number, got '2.5'"),
         ("epochs", "0", "epochs must be at least 1"),
+        ("seed", "20270102120000", "seed must be below 2147483648"),
         ("augment.flip", "maybe", "augment.flip must be true or false"),
         ("loss.size", "much", "loss.size must be a number"),
         ("loss.no_object", "-1", "loss.no_object must be at least 0"),

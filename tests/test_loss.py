@@ -223,3 +223,11 @@ def test_a_weight_that_is_negative_or_not_finite_is_refused(term, weight):
 def test_an_unknown_root_lists_the_choices():
     with pytest.raises(UserError, match="square, cube, none"):
         Loss(root="fourth")
+
+
+def test_every_box_can_be_responsible():
+    terms = loss_terms(GUESS, TARGET, loss=Loss(responsible="all"))
+    # The first box is centred, 0.2 × 0.2 in roots against 0.5 × 0.4, and has an IoU of 0.04.
+    first = 0, 5 * (0.3**2 + 0.2**2), (0.6 - 0.04) ** 2
+    expected = *np.add(GUESS_TERMS[:3], first), 0, GUESS_TERMS[4]
+    np.testing.assert_allclose(terms, expected, atol=1e-5)

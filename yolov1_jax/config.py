@@ -73,7 +73,7 @@ class Optimizer:
 @dataclass(frozen=True)
 class Config:
     data: str = "tfds:voc"
-    encoding: str = ""  # of annotation files that do not state theirs; UTF-8 if empty
+    encoding: str = ""  # of all annotation files; if empty, UTF-8 or what an XML file declares
     train_split: Literal["train", "trainval"] = "train"
     train_on_difficult: bool = False
     epochs: int = 135
@@ -113,5 +113,7 @@ class Config:
             checkpoint_seconds=self.checkpoint_seconds,
             cache_gigabytes=self.cache_gigabytes,
         )
+        if self.seed >= 2**31:  # the step takes it as an int32
+            raise UserError(f"config.seed must be below {2**31}, got {self.seed}")
         if self.head_only_file and not self.backbone.frozen:
             raise UserError("head_only_file needs backbone.frozen=true; set one or the other")

@@ -43,12 +43,15 @@ class Loss:
     boxes: Literal["squared", "iou"] = "squared"
     # "cross_entropy" expects confidences and class probabilities between 0 and 1.
     scores: Literal["squared", "cross_entropy"] = "squared"
+    # "all": every box of a cell learns its object, instead of the one that fits it best.
+    responsible: Literal["best", "all"] = "best"
 
     def __post_init__(self) -> None:
         require_at_least(0, "loss", **{term: getattr(self, term) for term in LossTerms._fields})
         require_choice("loss.root", self.root, tuple(ROOT_DEGREES))
         require_choice("loss.boxes", self.boxes, ("squared", "iou"))
         require_choice("loss.scores", self.scores, ("squared", "cross_entropy"))
+        require_choice("loss.responsible", self.responsible, ("best", "all"))
 
 
 PAPER_LOSS = Loss()
@@ -80,8 +83,9 @@ def loss_terms(
 
 
 def _image_terms(predictions: Array, targets: Array, grid: Grid, loss: Loss) -> LossTerms:
-    ours = grid.split(predictions)
-    truth = match(ours, grid.split(targets), grid)
+    ours, truth = grid.split(predictions), grid.split(targets)
+    if loss.responsible == "best" or grid.class_per_box:
+        truth = match(ours, truth, grid)
     responsible, idle = truth.confidences, 1 - truth.confidences
     our_boxes, true_boxes = grid.image_boxes(ours), grid.image_boxes(truth)
     overlap = jax.lax.stop_gradient(iou(our_boxes, true_boxes))
@@ -98,7 +102,7 @@ def _image_terms(predictions: Array, targets: Array, grid: Grid, loss: Loss) -> 
     else:
         confidence_error = _binary_cross_entropy
         classes = -(truth.classes * _log(ours.classes)).sum(-1)
-    has_object = responsible if grid.class_per_box else responsible.sum(-1, keepdims=True)
+    has_object = responsible if grid.class_per_box else responsible.max(-1, keepdims=True)
 
     return LossTerms(
         centre=loss.centre * jnp.sum(responsible * centre),
