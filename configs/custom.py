@@ -10,9 +10,9 @@ def get_config() -> Config:
         image_size=448,
         backbone=Backbone("dinov2_small", frozen=True, stages=4),
         cached_views=4,
-        head=Head("conv", width=128, depth=3, channel_dropout=0.1),
+        head=Head("conv", width=128, depth=3),
         grid=Grid(size=32, boxes=1, neighbours=1.5),
-        loss=Loss(centre=1, size=2, no_object=1, boxes="iou", scores="cross_entropy"),
+        loss=Loss(no_object=1, classes=0.7, boxes="iou", scores="cross_entropy"),
         # No flips or mosaics: they would spoil text, and classes that depend on their place.
         augment=Augment(flip=False, zoom=1.3, min_visible=0.25),
         optimizer=Optimizer(learning_rate=2e-3, clip_norm=10),

@@ -8,7 +8,7 @@ def get_config() -> Config:
         data="tfds:voc",
         train_split="trainval",
         train_on_difficult=True,
-        epochs=60,
+        epochs=30,
         batch_size=32,
         backbone=Backbone("convnext_tiny", stages=2),
         head=Head("dense_projection", width=512, depth=2, hidden=0),

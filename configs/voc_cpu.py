@@ -13,10 +13,10 @@ def get_config() -> Config:
         image_size=392,
         backbone=Backbone("dinov2_small", frozen=True, stages=2),
         cached_views=3,
-        head=Head("conv", width=256, depth=3, channel_dropout=0.1),
+        head=Head("conv", width=256, depth=3),
         grid=Grid(size=14, boxes=1, neighbours=1.5),
-        loss=Loss(centre=1, size=2, no_object=1, boxes="iou", scores="cross_entropy"),
+        loss=Loss(no_object=1, classes=0.7, boxes="iou", scores="cross_entropy"),
         augment=Augment(zoom=1.4, mosaic=0.5, min_visible=0.25),
-        optimizer=Optimizer(learning_rate=1e-3, clip_norm=10),
+        optimizer=Optimizer(learning_rate=1.5e-3, warmup_epochs=0.5, clip_norm=10),
         head_only_file=True,
     )

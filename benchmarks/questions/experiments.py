@@ -32,15 +32,15 @@ VARIANTS = {
     "no_root": {"loss.root": "none"},
 }
 PLAN = {"voc": tuple(VARIANTS), "bccd": ("b2", "per_box")}
-_EPOCHS = {"voc": 15, "bccd": 60}
+_EPOCHS = {"voc": 10, "bccd": 60}
 # The paper's grid, targets and loss, on cached features of each image and its mirror image.
 _BASE = Config(
     batch_size=16,
-    image_size=392,
+    image_size=196,
     backbone=Backbone("dinov2_small", frozen=True, stages=2),
     cached_views=2,
-    head=Head("conv", width=256, depth=2, channel_dropout=0.1),
-    optimizer=Optimizer(clip_norm=10),
+    head=Head("conv", width=128, depth=2),
+    optimizer=Optimizer(learning_rate=2e-3, clip_norm=10),
     eval_every=1000,  # only after the last epoch, so that `val` picks nothing
     head_only_file=True,
 )
@@ -54,7 +54,7 @@ def run_seeds(name: str, data: str, variant: str, out: Path) -> list[dict[str, A
             dataset, folder = load_dataset(data), RunFolder(file.with_suffix(""))
             config = dataclasses.replace(_BASE, data=data, seed=seed, epochs=_EPOCHS[name])
             config = fields.replace_fields(config, VARIANTS[variant])
-            train(config, dataset, folder)
+            train(config, dataset, folder, report=False)
             file.write_text(json.dumps(_measure(config, dataset, Detector.load(folder.path))))
     return [json.loads(file.read_text()) for file in files]
 

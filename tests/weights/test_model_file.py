@@ -145,6 +145,16 @@ def test_a_head_only_file_checks_its_backbone_offline(frozen, downloaded, no_net
     assert not no_network
 
 
+def test_a_head_only_file_outlives_a_change_on_the_hub(frozen, downloaded, no_network, tmp_path):
+    save_model(frozen, tmp_path / "head.safetensors", "someone/resnet")
+    repository, later = downloaded.parents[2], "b" * 40
+    (repository / "snapshots" / later).mkdir()
+    (repository / "snapshots" / later / downloaded.name).write_bytes(b"other weights")
+    (repository / "refs/main").write_text(later)
+    loaded = load_model(tmp_path / "head.safetensors")
+    chex.assert_trees_all_close(loaded.weights, frozen.weights, atol=3e-4)
+
+
 def test_a_damaged_download_is_named_behind_the_hubs_link(frozen, downloaded, no_network, tmp_path):
     save_model(frozen, tmp_path / "head.safetensors", "someone/resnet")
     blob = downloaded.rename(tmp_path / "blob")

@@ -38,7 +38,7 @@ from yolov1_jax.weights.model import Weights, backbone_of, flatten
 logger = logging.getLogger(__name__)
 
 
-def train(config: Config, dataset: Dataset, folder: RunFolder) -> None:
+def train(config: Config, dataset: Dataset, folder: RunFolder, report: bool = True) -> None:
     """Train in `folder`, or resume there. Raises `Interrupted` after saving on a signal."""
     grid = dataclasses.replace(config.grid, classes=len(dataset.classes))
     config = dataclasses.replace(config, grid=grid)
@@ -87,7 +87,8 @@ def train(config: Config, dataset: Dataset, folder: RunFolder) -> None:
             results.keep_last(state.average)
         elif parallel.any_host(not folder.model_file.exists())[0]:  # deleted from a finished run
             results.validate(state.average)
-        results.report(log.rows)
+        if report:
+            results.report(log.rows)
 
 
 @contextlib.contextmanager

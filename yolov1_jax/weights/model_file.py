@@ -78,7 +78,11 @@ def save_model(model: Model, path: epath.PathLike, backbone_source: str | None =
     if backbone_source:
         file = pretrained.locate(backbone_source)
         if _holds_backbone_of(file, model):
-            description["backbone"] = {"source": backbone_source, "sha256": _sha256(file)}
+            description["backbone"] = {
+                "source": backbone_source,
+                "revision": pretrained.hub_revision(file),
+                "sha256": _sha256(file),
+            }
             weights = {k: v.astype(np.float16) for k, v in weights.items() if not in_backbone(k)}
         else:
             logger.info("The backbone differs from %s, so %s holds it.", backbone_source, path)
@@ -169,14 +173,16 @@ def _crc32(weights: Weights) -> int:
 
 
 def _verified_backbone(reference: dict[str, str]) -> Path:
-    file = pretrained.locate(reference["source"])
-    if _sha256(file) != reference["sha256"]:
-        # The hub's file is a link. Deleting only that would bring the same bytes back.
-        raise UserError(
-            f"{file.resolve()} is not the backbone that it was trained on, whose SHA-256 is "
-            f"{reference['sha256']}; delete that file and fetch {reference['source']} again"
-        )
-    return file
+    # The recorded commit still has the right bytes after the repository has moved on.
+    for revision in (None, reference.get("revision")):
+        file = pretrained.locate(reference["source"], revision)
+        if _sha256(file) == reference["sha256"]:
+            return file
+    # The hub's file is a link. Deleting only that would bring the same bytes back.
+    raise UserError(
+        f"{file.resolve()} is not the backbone that it was trained on, whose SHA-256 is "
+        f"{reference['sha256']}; delete that file and fetch {reference['source']} again"
+    )
 
 
 def _sha256(path: Path) -> str:

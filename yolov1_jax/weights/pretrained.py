@@ -27,7 +27,7 @@ def weights_source(backbone: Backbone) -> str | None:
     return None if source in ("none", "") else source
 
 
-def locate(source: str) -> Path:
+def locate(source: str, revision: str | None = None) -> Path:
     """The file for a path or a hub repository. What was downloaded once needs no network."""
     path = Path(source).expanduser()
     file = path / _HUB_FILE if path.is_dir() else path
@@ -39,13 +39,14 @@ def locate(source: str) -> Path:
     import huggingface_hub  # slow to import, and not needed for local files
 
     try:
-        cached = huggingface_hub.try_to_load_from_cache(source, _HUB_FILE)
+        cached = huggingface_hub.try_to_load_from_cache(source, _HUB_FILE, revision=revision)
         if isinstance(cached, str):
             return Path(cached)
         logger.info("Downloading %s from huggingface.co", source)
         # Without a network the download would retry for minutes. This asks only once.
-        huggingface_hub.get_hf_file_metadata(huggingface_hub.hf_hub_url(source, _HUB_FILE))
-        return Path(huggingface_hub.hf_hub_download(source, _HUB_FILE))
+        url = huggingface_hub.hf_hub_url(source, _HUB_FILE, revision=revision)
+        huggingface_hub.get_hf_file_metadata(url)
+        return Path(huggingface_hub.hf_hub_download(source, _HUB_FILE, revision=revision))
     except Exception as error:  # the hub's errors and its HTTP library's share no base class
         cause = str(error).partition("\n")[0] or type(error).__name__
         raise UserError(
@@ -53,6 +54,11 @@ def locate(source: str) -> Path:
             f"Fetch https://huggingface.co/{source}/resolve/main/{_HUB_FILE} elsewhere, and save "
             f"it as {source}/{_HUB_FILE} under the current folder."
         ) from error
+
+
+def hub_revision(file: Path) -> str | None:
+    """The commit that a located file was downloaded from, which names its folder in the cache."""
+    return file.parent.name if file.parent.parent.name == "snapshots" else None
 
 
 def read_backbone(name: str, path: Path) -> Weights:
