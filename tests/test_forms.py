@@ -11,6 +11,7 @@ from yolov1_jax.forms import Forms, space_to_depth
 OPERATIONS = {
     "dense": ("dense", [(2, 3, 5), (5, 4)], ()),
     "stem": ("conv", [(2, 8, 12, 3), (7, 7, 3, 4)], (2,)),
+    "narrow": ("conv", [(2, 5, 8, 3), (3, 3, 3, 4)], ()),
     "strided": ("conv", [(2, 8, 6, 4), (3, 3, 4, 5)], (2,)),
     "dilated": ("conv", [(2, 7, 5, 4), (3, 3, 4, 5)], (1, 2)),
     "depthwise": ("depthwise", [(2, 5, 4, 3), (3, 3, 1, 3)], ()),
@@ -44,7 +45,7 @@ def test_values_and_gradients_equal_the_plain_form(operation):
     ("method", "shapes", "options"),
     [
         ("dense", [(2, 3, 6), (6, 5)], ()),
-        ("dense", [(3, 5), (5, 4)], ()),
+        ("dense", [(1, 5), (5, 4)], ()),
         ("conv", [(2, 5, 4, 32), (3, 3, 32, 34)], (1, 2)),
         ("conv", [(1, 3, 3, 34), (3, 3, 34, 32)], ()),
         ("conv", [(2, 5, 4, 32), (1, 1, 32, 34)], (2,)),

@@ -7,11 +7,13 @@ from typing import Any, Literal
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
 from yolov1_jax.forms import cpu_bfloat16
 
 Precision = Literal["auto", "float32", "bfloat16"]
+_FOLDED_PIXELS = 4
 _LAYOUT = ("NHWC", "HWIO", "NHWC")
 
 
@@ -87,6 +89,10 @@ class Forms:
 
     def conv(self, x: Array, kernel: Array, stride: int = 1, dilation: int = 1) -> Array:
         """A convolution with `k // 2` padding on both sides, as in Darknet and PyTorch."""
+        narrow = kernel.shape[:3] == (3, 3, 3) and stride == dilation == 1
+        if self.backend == "cpu" and narrow and x.shape[2] % _FOLDED_PIXELS == 0:
+            folded = x.reshape(*x.shape[:2], -1, 3 * _FOLDED_PIXELS)
+            return self.conv(folded, _folded_kernel(kernel)).reshape(*x.shape[:3], -1)
         if self._cpu_bfloat16 and self._is_wide(kernel.shape):
             if len(kernel) == 1:
                 return self.dense(x[:, ::stride, ::stride], kernel[0, 0])
@@ -150,9 +156,11 @@ class Forms:
             return _flash_attention(query, key, value)
         batch, tokens, heads, channels = query.shape
         query, key, value = (
-            x.astype(self.factor_dtype).swapaxes(1, 2).reshape(-1, tokens, channels)
+            x.swapaxes(1, 2).reshape(-1, tokens, channels)
             for x in (query * channels**-0.5, key, value)
         )
+        if self.backend == "cpu":  # or XLA rounds first, and transposes bfloat16 slowly
+            query, key, value = lax.optimization_barrier((query, key, value))
         logits = self.product("hqc,hkc->hqk", query, key, jnp.float32)
         if self.backend == "cpu":
             # Dividing the result instead of the weights saves a pass over tokens² values.
@@ -178,6 +186,17 @@ def space_to_depth(x: Array, block: int) -> Array:
     batch, height, width, channels = x.shape
     x = x.reshape(batch, height // block, block, width // block, block * channels)
     return x.swapaxes(2, 3).reshape(batch, height // block, width // block, -1)
+
+
+def _folded_kernel(kernel: Array) -> Array:
+    """A 3×3 kernel for rows in which each run of pixels is one position.
+
+    That multiplies the arithmetic, but three channels leave most of a vector unit idle anyway.
+    """
+    run, source, target, tap = np.ogrid[:3, :_FOLDED_PIXELS, :_FOLDED_PIXELS, :3]
+    meets = ((run - 1) * _FOLDED_PIXELS + source - target == tap - 1).astype(np.float32)
+    folded = jnp.einsum("rstj,ijco->irscto", meets, kernel)
+    return folded.reshape(3, 3, _FOLDED_PIXELS * kernel.shape[2], -1)
 
 
 def _flash_attention(query: Array, key: Array, value: Array) -> Array:

@@ -1,6 +1,6 @@
 """Layers as bfloat16 matrix products with float32 sums, which some CPUs run twice as fast.
 
-XLA only takes that path for untransposed factors, and never for a convolution. So these
+XLA only takes that path for an untransposed left factor, and never for a convolution. So these
 functions build the patches and the gradients' transposes themselves.
 """
 
@@ -15,6 +15,8 @@ FEWEST_CHANNELS = 32  # with fewer, gathering the patches costs more than it sav
 
 @jax.custom_vjp
 def matmul(rows: Array, kernel: Array) -> Array:
+    if len(rows) == 1:  # for a single row, XLA would widen the whole kernel first
+        return _product(jnp.pad(rows, ((0, 1), (0, 0))), kernel)[:1]
     return _product(rows, kernel)
 
 
@@ -28,7 +30,7 @@ def conv(x: Array, kernel: Array, dilation: int) -> Array:
 def _matmul_gradients(inputs: tuple[Array, Array], gradient: Array) -> tuple[Array, Array]:
     rows, kernel = inputs
     return (
-        _product(gradient, _transposed(kernel)).astype(rows.dtype),
+        _product(gradient, kernel.T).astype(rows.dtype),
         _product(_transposed(rows), gradient).astype(kernel.dtype),
     )
 
@@ -72,13 +74,21 @@ def _patches(x: Array, side: int, dilation: int) -> Array:
     reach = side // 2 * dilation
     padded = jnp.pad(x, ((0, 0), (reach, reach), (reach, reach), (0, 0))).astype(jnp.bfloat16)
     # XLA widens bfloat16 to move it, but copies pairs in a uint32 as they are.
-    pixels = lax.bitcast_convert_type(padded.reshape(-1, channels // 2, 2), jnp.uint32)
+    pairs = lax.bitcast_convert_type(padded.reshape(-1, 2), jnp.uint32)
+    # Without dilation, a patch's row is one run of memory.
+    run = side if dilation == 1 else 1
     image, row, column, down, across = (
-        lax.broadcasted_iota(jnp.int32, (batch, height, width, side, side), axis)
+        lax.broadcasted_iota(jnp.int32, (batch, height, width, side, side // run), axis)
         for axis in range(5)
     )
     places = (image * padded.shape[1] + row + down * dilation) * padded.shape[2]
     places += column + across * dilation
-    pixels, places = lax.optimization_barrier((pixels, places.ravel()))
-    taken = pixels.at[places].get(mode="promise_in_bounds", wrap_negative_indices=False)
+    pixels, places = lax.optimization_barrier((pairs.reshape(-1, channels // 2), places))
+    taken = lax.gather(
+        pixels,
+        places.reshape(-1, 1),
+        lax.GatherDimensionNumbers((1, 2), (), (0,)),
+        (run, channels // 2),
+        mode="promise_in_bounds",
+    )
     return lax.bitcast_convert_type(taken, jnp.bfloat16).reshape(batch * height * width, -1)
