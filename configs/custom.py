@@ -11,7 +11,7 @@ def get_config() -> Config:
         backbone=Backbone("dinov2_small", frozen=True, stages=4),
         cached_views=4,
         head=Head("conv", width=128, depth=3),
-        grid=Grid(size=32, boxes=1, neighbours=1.5),
+        grid=Grid(size=32, boxes=1, neighbours=1.0),
         loss=Loss(no_object=1, classes=0.7, boxes="iou", scores="cross_entropy"),
         # No flips or mosaics: they would spoil text, and classes that depend on their place.
         augment=Augment(flip=False, zoom=1.3, min_visible=0.25),

@@ -12,8 +12,8 @@ from yolov1_jax.config import Config
 from yolov1_jax.data.records import Dataset
 from yolov1_jax.errors import UserError
 
-# The work that a recipe plans for, in images. Two CPU cores get through it in about ten minutes.
-_CPU_FEATURE_IMAGES, _CPU_PASSES = 2000, 16_000
+# The work that a recipe plans for, in images. Two CPU cores get through it in under ten minutes.
+_CPU_FEATURE_IMAGES, _CPU_PASSES = 2000, 8000
 _ACCELERATOR_PASSES = 40_000
 _MOST_VIEWS = 8
 _EPOCHS = (10, 200)
