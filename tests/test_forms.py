@@ -5,7 +5,8 @@ import jax
 import numpy as np
 import pytest
 
-from yolov1_jax.forms import Forms, space_to_depth
+from yolov1_jax.forms import Forms, cpu_conv
+from yolov1_jax.forms.blocks import space_to_depth
 
 # The method, the shapes of its arrays and its other arguments.
 OPERATIONS = {
@@ -13,6 +14,7 @@ OPERATIONS = {
     "stem": ("conv", [(2, 8, 12, 3), (7, 7, 3, 4)], (2,)),
     "narrow": ("conv", [(2, 5, 8, 3), (3, 3, 3, 4)], ()),
     "strided": ("conv", [(2, 8, 6, 4), (3, 3, 4, 5)], (2,)),
+    "pointwise": ("conv", [(2, 4, 6, 4), (1, 1, 4, 5)], (2,)),
     "dilated": ("conv", [(2, 7, 5, 4), (3, 3, 4, 5)], (1, 2)),
     "depthwise": ("depthwise", [(2, 5, 4, 3), (3, 3, 1, 3)], ()),
     "pool2": ("max_pool", [(2, 6, 8, 3)], (2,)),
@@ -49,16 +51,49 @@ def test_values_and_gradients_equal_the_plain_form(operation):
         ("conv", [(2, 5, 4, 32), (3, 3, 32, 34)], (1, 2)),
         ("conv", [(1, 3, 3, 34), (3, 3, 34, 32)], ()),
         ("conv", [(2, 5, 4, 32), (1, 1, 32, 34)], (2,)),
+        ("conv", [(2, 6, 4, 16), (3, 3, 16, 33)], (2,)),
+        ("conv", [(2, 2, 2, 32), (3, 3, 32, 32)], (1, 3)),
+        ("conv", [(3, 7, 6, 16), (3, 3, 16, 32)], ()),
+        ("conv", [(2, 3, 5, 16), (3, 3, 16, 16)], ()),
+        ("conv", [(2, 5, 8, 3), (3, 3, 3, 16)], ()),
+        ("conv", [(2, 8, 12, 3), (7, 7, 3, 16)], (2,)),
+        ("dense", [(70, 6), (6, 5)], ()),
     ],
 )
 def test_bfloat16_products_on_a_cpu_are_exact_for_small_integers(method, shapes, options):
     def value_and_gradients(forms, arrays):
         value, backward = jax.vjp(lambda *x: getattr(forms, method)(*x, *options), *arrays)
-        return value, backward(normal(value.shape)[0].round())
+        predicted = getattr(forms, method)(*arrays, *options)
+        return predicted, value, backward(normal(value.shape)[0].round())
 
     arrays = [x.round() for x in normal(*shapes)]
     results = jax.jit(value_and_gradients, static_argnums=0)
     chex.assert_trees_all_equal(results(Forms("cpu", True), arrays), results(Forms(), arrays))
+
+
+@pytest.mark.parametrize("bfloat16", [False, True])
+def test_a_batch_in_pieces_gives_the_gradients_of_the_whole(monkeypatch, bfloat16):
+    def value_and_gradients(forms):
+        value, backward = jax.vjp(forms.conv, *arrays)
+        return value, backward(normal(value.shape)[0].round())
+
+    arrays = [x.round() for x in normal((6, 3, 4, 32), (3, 3, 32, 32))]
+    monkeypatch.setattr(cpu_conv, "_NUMBERS_PER_PIECE", 4 * arrays[0][0].size)
+    results = jax.jit(value_and_gradients, static_argnums=0)
+    assert "scan" in str(results.trace(Forms("cpu", bfloat16)).jaxpr)
+    chex.assert_trees_all_equal(results(Forms("cpu", bfloat16)), results(Forms()))
+
+
+def test_a_value_past_the_edge_of_its_image_does_not_reach_the_next():
+    x, kernel = normal((2, 3, 4, 32), (3, 3, 32, 32))
+    x[0] = np.inf
+    assert np.isfinite(jax.jit(Forms("cpu", True).conv)(x, kernel)[1]).all()
+
+
+@pytest.mark.parametrize("backend", ["plain", *BACKENDS])
+def test_of_equal_values_only_the_first_gets_a_pools_gradient(backend):
+    gradient = jax.grad(lambda x: Forms(backend).max_pool(x, 2).sum())(np.ones((1, 2, 2, 1)))
+    assert gradient.ravel().tolist() == [1, 0, 0, 0]
 
 
 @pytest.mark.parametrize("backend", ["plain", *BACKENDS])

@@ -11,7 +11,7 @@ import pytest
 PACKAGE = Path(__file__).parent.parent / "yolov1_jax"
 # Each line imports only from the lines above it. A package may also import from itself.
 LAYERS = """
-errors storage prefetch progress interrupts
+errors storage prefetch progress heap interrupts
 boxes forms fields parallel drawing data.records
 grid suppression augment metrics
 targets matching

@@ -1,10 +1,8 @@
 """Devices and hosts: starting them, and moving arrays onto them."""
 
 import contextlib
-import ctypes
 import functools
 import os
-import platform
 import signal
 from collections.abc import Iterator, Mapping
 from typing import Any
@@ -14,18 +12,18 @@ import numpy as np
 from jax.experimental import multihost_utils
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
+from yolov1_jax import heap
 from yolov1_jax.errors import UserError
 from yolov1_jax.storage import cache_folder
 
 AXIS = "devices"
 _MESSAGE_BYTES = 2048
-_MOST_CORES_FOR_ONE_ARENA = 4
 
 
 @functools.cache
 def start() -> None:
     """Prepare a process that belongs to this project. Call it before JAX touches a device."""
-    _keep_freed_memory()
+    heap.keep_freed_memory()
     if jax.config.values["jax_compilation_cache_dir"] is None:
         jax.config.update("jax_compilation_cache_dir", str(cache_folder() / "compiled"))
         jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.2)
@@ -78,15 +76,6 @@ def cluster_arguments(environment: Mapping[str, str], platforms: str) -> dict[st
     if workers is None:  # a TPU VM, where JAX asks the metadata server for the other hosts
         return None if "TPU_SKIP_MDS_QUERY" in environment else {}
     return {} if "," in workers or "MEGASCALE_NUM_SLICES" in environment else None
-
-
-def _keep_freed_memory() -> None:
-    """Stop glibc from unmapping large buffers: faulting them in can outlast the arithmetic."""
-    # That takes a single arena, whose lock many cores would queue for, above all when compiling.
-    if platform.libc_ver()[0] == "glibc" and (os.cpu_count() or 1) <= _MOST_CORES_FOR_ONE_ARENA:
-        trim_threshold, mmap_max, arena_max = -1, -4, -8
-        for option, value in {trim_threshold: -1, mmap_max: 0, arena_max: 1}.items():
-            ctypes.CDLL(None).mallopt(option, value)
 
 
 def is_lead() -> bool:

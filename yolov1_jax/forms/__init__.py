@@ -7,14 +7,11 @@ from typing import Any, Literal
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import Array, lax
 
-from yolov1_jax.forms import cpu_bfloat16
+from yolov1_jax.forms import blocks, cpu_conv, cpu_products, pooling
 
 Precision = Literal["auto", "float32", "bfloat16"]
-_FOLDED_PIXELS = 4
-_LAYOUT = ("NHWC", "HWIO", "NHWC")
 
 
 @dataclass(frozen=True)
@@ -53,11 +50,11 @@ class Forms:
 
     def kernel_dtype(self, shape: tuple[int, ...]) -> Any:
         """The type in which a kernel of this shape is used."""
-        return self.factor_dtype if len(shape) < 4 or self._is_wide(shape) else self.dtype
+        return self.factor_dtype if _is_factor(shape) else self.dtype
 
-    @staticmethod
-    def _is_wide(kernel_shape: tuple[int, ...]) -> bool:
-        return all(n >= cpu_bfloat16.FEWEST_CHANNELS and n % 2 == 0 for n in kernel_shape[2:])
+    def holds_transposed(self, shape: tuple[int, ...]) -> bool:
+        """Whether prediction is faster with a kernel of this shape held as (outputs, inputs)."""
+        return self._cpu_bfloat16 and _is_factor(shape) and len(shape) != 3
 
     @property
     def _cpu_bfloat16(self) -> bool:
@@ -82,37 +79,33 @@ class Forms:
     def dense(self, x: Array, kernel: Array, dtype: Any = None) -> Array:
         rows = x.reshape(-1, x.shape[-1])
         if self._cpu_bfloat16:
-            rows = cpu_bfloat16.matmul(rows, kernel)
+            rows = cpu_products.matmul(rows, kernel, self.factor_dtype)
         else:
             rows = self.product("ni,io->no", rows, kernel, dtype)
         return rows.reshape(*x.shape[:-1], -1)
 
     def conv(self, x: Array, kernel: Array, stride: int = 1, dilation: int = 1) -> Array:
-        """A convolution with `k // 2` padding on both sides, as in Darknet and PyTorch."""
-        narrow = kernel.shape[:3] == (3, 3, 3) and stride == dilation == 1
-        if self.backend == "cpu" and narrow and x.shape[2] % _FOLDED_PIXELS == 0:
-            folded = x.reshape(*x.shape[:2], -1, 3 * _FOLDED_PIXELS)
-            return self.conv(folded, _folded_kernel(kernel)).reshape(*x.shape[:3], -1)
-        if self._cpu_bfloat16 and self._is_wide(kernel.shape):
-            if len(kernel) == 1:
-                return self.dense(x[:, ::stride, ::stride], kernel[0, 0])
-            if stride == 1:
-                return cpu_bfloat16.conv(x, kernel, dilation)
+        """A convolution with `k // 2` padding on both sides, as in Darknet and PyTorch.
+
+        The stride is 1, or 2 on a map with even sides.
+        """
+        if self.backend == "cpu" and len(kernel) == 1:
+            return self.dense(x[:, ::stride, ::stride], kernel[0, 0])
+        if self.backend == "cpu":
+            return cpu_conv.conv(x, kernel, stride, dilation, self.factor_dtype)
         x, kernel = x.astype(self.dtype), kernel.astype(self.dtype)
-        pad = len(kernel) // 2 * dilation
-        padding = (pad, pad)
+        padding = ((len(kernel) // 2 * dilation,) * 2,) * 2
         if self.backend != "plain" and stride == 2 and kernel.shape[:3] == (7, 7, 3):
-            # Three channels fill no matrix unit, so fold 2×2 pixels into twelve.
-            kernel = jnp.pad(kernel, ((1, 0), (1, 0), (0, 0), (0, 0)))
-            kernel = kernel.reshape(4, 2, 4, 2, 3, -1).swapaxes(1, 2).reshape(4, 4, 12, -1)
-            x, stride, padding = space_to_depth(x, 2), 1, (2, 1)
+            # Three channels fill no matrix unit.
+            x, stride = blocks.space_to_depth(x, 2), 1
+            kernel, padding = blocks.without_stride(kernel)
         return lax.conv_general_dilated(
             x,
             kernel,
             (stride, stride),
-            (padding, padding),
+            padding,
             rhs_dilation=(dilation, dilation),
-            dimension_numbers=_LAYOUT,
+            dimension_numbers=blocks.LAYOUT,
             precision=self._precision,
         )
 
@@ -134,7 +127,7 @@ class Forms:
             kernel,
             (1, 1),
             "SAME",
-            dimension_numbers=_LAYOUT,
+            dimension_numbers=blocks.LAYOUT,
             feature_group_count=channels,
             precision=self._precision,
         )
@@ -147,8 +140,9 @@ class Forms:
             return lax.reduce_window(
                 x, -jnp.inf, lax.max, (1, window, window, 1), (1, 2, 2, 1), padding
             )
-        # The gradient of `reduce_window` is a slow scatter; that of a maximum fuses.
-        return _halve(_halve(x, 1, window), 2, window)
+        if self.backend == "cpu" and window == 2:
+            return pooling.quarter(x)
+        return pooling.halve(pooling.halve(x, 1, window), 2, window)
 
     def attention(self, query: Array, key: Array, value: Array) -> Array:
         """Scaled dot-product attention over arrays of shape (batch, tokens, heads, channels)."""
@@ -181,22 +175,8 @@ class Forms:
         return _interpolate(_interpolate(image, rows, axis=0), columns, axis=1)
 
 
-def space_to_depth(x: Array, block: int) -> Array:
-    """Join each block×block patch of an (N, H, W, C) map into one position."""
-    batch, height, width, channels = x.shape
-    x = x.reshape(batch, height // block, block, width // block, block * channels)
-    return x.swapaxes(2, 3).reshape(batch, height // block, width // block, -1)
-
-
-def _folded_kernel(kernel: Array) -> Array:
-    """A 3×3 kernel for rows in which each run of pixels is one position.
-
-    That multiplies the arithmetic, but three channels leave most of a vector unit idle anyway.
-    """
-    run, source, target, tap = np.ogrid[:3, :_FOLDED_PIXELS, :_FOLDED_PIXELS, :3]
-    meets = ((run - 1) * _FOLDED_PIXELS + source - target == tap - 1).astype(np.float32)
-    folded = jnp.einsum("rstj,ijco->irscto", meets, kernel)
-    return folded.reshape(3, 3, _FOLDED_PIXELS * kernel.shape[2], -1)
+def _is_factor(kernel_shape: tuple[int, ...]) -> bool:
+    return len(kernel_shape) < 4 or kernel_shape[2] >= cpu_conv.FEWEST_CHANNELS
 
 
 def _flash_attention(query: Array, key: Array, value: Array) -> Array:
@@ -209,17 +189,6 @@ def _flash_attention(query: Array, key: Array, value: Array) -> Array:
         key_value_seq_lengths=jnp.full(batch, tokens, jnp.int32),
         implementation="cudnn",
     )[:, :tokens]
-
-
-def _halve(x: Array, axis: int, window: int) -> Array:
-    pairs = x.reshape(*x.shape[:axis], -1, 2, *x.shape[axis + 1 :])
-    even, odd = (lax.index_in_dim(pairs, i, axis + 1, keepdims=False) for i in (0, 1))
-    best = jnp.where(even >= odd, even, odd)
-    if window == 3:
-        shift = [(1, -1, 0) if dimension == axis else (0, 0, 0) for dimension in range(x.ndim)]
-        before = lax.pad(odd, jnp.array(-jnp.inf, x.dtype), shift)
-        best = jnp.where(before >= best, before, best)
-    return best
 
 
 def _interpolate(image: Array, places: Array, axis: int) -> Array:

@@ -3,7 +3,8 @@
 import flax.linen as nn
 from jax import Array
 
-from yolov1_jax.forms import Forms, space_to_depth
+from yolov1_jax.forms import Forms
+from yolov1_jax.forms.blocks import space_to_depth
 from yolov1_jax.models.layers import Dense, LayerScale, Mlp, layer_norm
 
 

@@ -42,9 +42,15 @@ class Darknet(nn.Module):
     @nn.compact
     def __call__(self, x: Array, train: bool) -> list[Array]:
         for index, (side, filters, stride, pool) in enumerate(self.layers):
-            x = Conv(
-                filters, side, self.forms, stride, batch_norm=self.batch_norm, name=f"conv{index}"
-            )(x, train)
+            conv = Conv(
+                filters,
+                side,
+                self.forms,
+                stride,
+                batch_norm=self.batch_norm,
+                pool=2 if pool else None,
+                name=f"conv{index}",
+            )
             # Pooling first gives the same result, with a quarter of the activations to compute.
-            x = leaky_relu(self.forms.max_pool(x, 2) if pool else x)
+            x = leaky_relu(conv(x, train))
         return [x]

@@ -5,7 +5,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from yolov1_jax.forms import Forms, space_to_depth
+from yolov1_jax.forms import Forms
+from yolov1_jax.forms.blocks import space_to_depth
 from yolov1_jax.models.layers import Dense, LayerScale, Mlp, layer_norm
 
 PATCH = 14

@@ -6,7 +6,8 @@ import jax.numpy as jnp
 from jax import Array
 
 from yolov1_jax.config import Head
-from yolov1_jax.forms import Forms, space_to_depth
+from yolov1_jax.forms import Forms
+from yolov1_jax.forms.blocks import space_to_depth
 from yolov1_jax.grid import Grid
 from yolov1_jax.models.layers import (
     Conv,

@@ -1,6 +1,6 @@
 """Layers with float32 parameters that compute in the backend's fastest form."""
 
-from typing import Any
+from typing import Any, Literal
 
 import flax.linen as nn
 import jax
@@ -11,6 +11,9 @@ from yolov1_jax.forms import Forms
 from yolov1_jax.parallel import AXIS
 
 BATCH_NORM_EPSILON = 1e-5
+# The name of a kernel that `for_prediction` holds as (outputs, inputs). No file has one.
+TRANSPOSED_KERNEL = "transposed_kernel"
+_MOMENTUM = 0.9
 
 
 def leaky_relu(x: Array) -> Array:
@@ -44,7 +47,7 @@ class Dense(nn.Module):
 
     @nn.compact
     def __call__(self, x: Array) -> Array:
-        kernel = self.param("kernel", _scaled(self.gain), (x.shape[-1], self.features))
+        kernel = _kernel(self, self.gain, (x.shape[-1], self.features))
         bias = self.param("bias", nn.initializers.zeros, (self.features,))
         y = self.forms.dense(x, kernel, self.dtype)
         return y + bias.astype(y.dtype)
@@ -62,21 +65,43 @@ class Conv(nn.Module):
     stride: int = 1
     dilation: int = 1
     batch_norm: bool = False
+    pool: Literal[2, 3] | None = None  # the window of a max-pool that follows
 
     @nn.compact
     def __call__(self, x: Array, train: bool = False) -> Array:
-        shape = (self.side, self.side, x.shape[-1], self.features)
-        y = self.forms.conv(x, self.param("kernel", _scaled(2), shape), self.stride, self.dilation)
+        kernel = _kernel(self, 2, (self.side, self.side, x.shape[-1], self.features))
+        y = self.forms.conv(x, kernel, self.stride, self.dilation)
         if self.batch_norm if self.is_initializing() else self.has_variable("params", "norm"):
-            return nn.BatchNorm(
-                use_running_average=not train,
-                momentum=0.9,
-                epsilon=BATCH_NORM_EPSILON,
-                axis_name=AXIS,
-                dtype=y.dtype,
-                name="norm",
-            )(y)
+            mean, factor, bias = _BatchNorm(name="norm")(y, train)
+            if self.pool:
+                # Pooling first gives the same result, with a quarter of the values to scale.
+                sign = jnp.where(factor < 0, -1, 1).astype(y.dtype)
+                y = self.forms.max_pool(y * sign, self.pool) * sign
+            return ((y - mean) * factor + bias).astype(y.dtype)
+        y = self.forms.max_pool(y, self.pool) if self.pool else y
         return y + self.param("bias", nn.initializers.zeros, (self.features,)).astype(y.dtype)
+
+
+class _BatchNorm(nn.Module):
+    @nn.compact
+    def __call__(self, x: Array, train: bool) -> tuple[Array, Array, Array]:
+        """Each channel's mean, and the factor and bias for what is left of it."""
+        shape = x.shape[-1:]
+        running = [
+            self.variable("batch_stats", "mean", jnp.zeros, shape),
+            self.variable("batch_stats", "var", jnp.ones, shape),
+        ]
+        mean, variance = (statistic.value for statistic in running)
+        if train:
+            wide = x.astype(jnp.float32)
+            moments = jnp.stack([wide.mean((0, 1, 2)), (wide * wide).mean((0, 1, 2))])
+            mean, square = jax.lax.pmean(moments, AXIS)
+            variance = jnp.maximum(square - mean * mean, 0)
+            for statistic, value in zip(running, (mean, variance), strict=True):
+                statistic.value = _MOMENTUM * statistic.value + (1 - _MOMENTUM) * value
+        scale = self.param("scale", nn.initializers.ones, shape)
+        bias = self.param("bias", nn.initializers.zeros, shape)
+        return mean, scale * jax.lax.rsqrt(variance + BATCH_NORM_EPSILON), bias
 
 
 class LocallyConnected(nn.Module):
@@ -115,5 +140,7 @@ class LayerScale(nn.Module):
         return x * self.param("scale", nn.initializers.constant(0.1), x.shape[-1:]).astype(x.dtype)
 
 
-def _scaled(gain: float) -> nn.initializers.Initializer:
-    return nn.initializers.variance_scaling(gain, "fan_in", "uniform")
+def _kernel(layer: nn.Module, gain: float, shape: tuple[int, ...]) -> Array:
+    if layer.has_variable("params", TRANSPOSED_KERNEL):
+        return layer.get_variable("params", TRANSPOSED_KERNEL).T.reshape(shape)
+    return layer.param("kernel", nn.initializers.variance_scaling(gain, "fan_in", "uniform"), shape)

@@ -37,7 +37,6 @@ class Architecture:
     prior: bool = True
 
     def __post_init__(self) -> None:
-        require_choice("backbone.name", self.backbone, tuple(BACKBONES))
         maps = self.spec.maps
         if self.stages > (len(maps) if self.head.width else 1):
             raise UserError(
@@ -66,7 +65,7 @@ class Architecture:
 
     @property
     def spec(self) -> BackboneSpec:
-        return BACKBONES[self.backbone]
+        return _spec(self.backbone)
 
     @property
     def output_units(self) -> tuple[object, ...]:

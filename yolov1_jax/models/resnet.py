@@ -16,8 +16,8 @@ class ResNet(nn.Module):
 
     @nn.compact
     def __call__(self, x: Array, train: bool) -> list[Array]:
-        x = Conv(64, 7, self.forms, stride=2, batch_norm=True, name="conv1")(x, train)
-        x = nn.relu(self.forms.max_pool(x, 3))
+        stem = Conv(64, 7, self.forms, stride=2, batch_norm=True, pool=3, name="conv1")
+        x = nn.relu(stem(x, train))
         maps = []
         for stage, depth in enumerate(self.depths):
             for index in range(depth):

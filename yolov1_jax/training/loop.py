@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import jax
 import numpy as np
 
-from yolov1_jax import parallel
+from yolov1_jax import heap, parallel
 from yolov1_jax.checkpoint import Checkpoints
 from yolov1_jax.config import Config
 from yolov1_jax.errors import UserError
@@ -57,6 +57,7 @@ class Loop:
                 pending.append(metrics)
                 if on_cpu and len(pending) > _STEPS_QUEUED_ON_CPU:
                     pending[-1 - _STEPS_QUEUED_ON_CPU].block_until_ready()
+                heap.release_stranded_memory()
                 # Several hosts can only agree to stop at a step where they all look.
                 if not (self._is_log_line(step) or (signals and jax.process_count() == 1)):
                     continue

@@ -8,7 +8,7 @@ from flax import traverse_util
 
 from yolov1_jax.errors import UserError
 from yolov1_jax.forms import Forms, Precision
-from yolov1_jax.models.layers import BATCH_NORM_EPSILON
+from yolov1_jax.models.layers import BATCH_NORM_EPSILON, TRANSPOSED_KERNEL
 from yolov1_jax.models.network import Architecture, Variables
 
 # Names such as "params/backbone/conv0/kernel" and "batch_stats/backbone/conv0/norm/mean".
@@ -66,11 +66,13 @@ def fold_batch_norm(weights: Weights) -> Weights:
 
 
 def for_prediction(weights: Weights, forms: Forms) -> Variables:
-    """Variables with no work left to do on them at each call: folded, and in their final type."""
-
-    def cast(name: str, value: np.ndarray) -> np.ndarray:
-        if not name.endswith("/kernel"):
-            return value
-        return value.astype(forms.kernel_dtype(value.shape), order="C", copy=False)
-
-    return nest({name: cast(name, value) for name, value in fold_batch_norm(weights).items()})
+    """Variables with no work left to do on them at each call: folded, in their final form."""
+    prepared = fold_batch_norm(weights)
+    for name in [name for name in prepared if name.endswith("/kernel")]:
+        kernel = prepared.pop(name)
+        kernel = kernel.astype(forms.kernel_dtype(kernel.shape), copy=False)
+        if forms.holds_transposed(kernel.shape):
+            name = name.removesuffix("kernel") + TRANSPOSED_KERNEL
+            kernel = kernel.reshape(-1, kernel.shape[-1]).T
+        prepared[name] = np.ascontiguousarray(kernel)
+    return nest(prepared)
