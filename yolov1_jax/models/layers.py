@@ -78,8 +78,8 @@ class Conv(nn.Module):
                 sign = jnp.where(factor < 0, -1, 1).astype(y.dtype)
                 y = self.forms.max_pool(y * sign, self.pool) * sign
             return ((y - mean) * factor + bias).astype(y.dtype)
-        y = self.forms.max_pool(y, self.pool) if self.pool else y
-        return y + self.param("bias", nn.initializers.zeros, (self.features,)).astype(y.dtype)
+        y += self.param("bias", nn.initializers.zeros, (self.features,)).astype(y.dtype)
+        return self.forms.max_pool(y, self.pool) if self.pool else y
 
 
 class _BatchNorm(nn.Module):
