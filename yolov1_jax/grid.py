@@ -24,6 +24,18 @@ class Cells(NamedTuple):
     classes: Array  # (..., S, S, K, C)
 
 
+class Planes(NamedTuple):
+    """`Cells` for all P cells of all images, with the boxes' axes reversed.
+
+    Arithmetic then runs in whole vectors along P, several times faster than along x and y.
+    """
+
+    centres: Array  # (2, B, P)
+    sizes: Array  # (2, B, P)
+    confidences: Array  # (B, P)
+    classes: Array  # (P, K, C)
+
+
 @dataclass(frozen=True)
 class Grid:
     """An S×S grid of cells with B boxes each and C classes. The defaults are the paper's."""
@@ -64,32 +76,48 @@ class Grid:
         return values
 
     def split(self, values: Array) -> Cells:
-        per_cell = values.shape[:-1]
-        if self.class_per_box:
-            boxes = values.reshape(*per_cell, self.boxes, 5 + self.classes)
-            classes = boxes[..., 5:]
-        else:
-            boxes = values[..., : 5 * self.boxes].reshape(*per_cell, self.boxes, 5)
-            classes = values[..., None, 5 * self.boxes :]
+        boxes, classes = self._boxes_and_classes(values)
         return Cells(boxes[..., :2], boxes[..., 2:4], boxes[..., 4], classes)
 
     def join(self, cells: Cells) -> Array:
         """The inverse of `split`."""
-        per_cell = (*cells.confidences.shape[:-1], -1)
-        boxes = [cells.centres, cells.sizes, cells.confidences[..., None]]
-        if self.class_per_box:
-            return jnp.concatenate([*boxes, cells.classes], axis=-1).reshape(per_cell)
-        flat_boxes = jnp.concatenate(boxes, axis=-1).reshape(per_cell)
-        return jnp.concatenate([flat_boxes, cells.classes[..., 0, :]], axis=-1)
+        boxes = jnp.concatenate([cells.centres, cells.sizes, cells.confidences[..., None]], axis=-1)
+        return self._joined(boxes, cells.classes)
 
-    def corners(self) -> Array:
-        """(S, S, 2): each cell's top left corner as (x, y), in cells."""
-        steps = jnp.arange(self.size, dtype=jnp.float32)
-        return jnp.stack(jnp.meshgrid(steps, steps), axis=-1)
+    def to_planes(self, values: Array) -> Planes:
+        boxes, classes = self._boxes_and_classes(values.reshape(-1, self.shape[-1]))
+        centres, sizes, confidences = jnp.split(boxes.T, [2, 4])
+        return Planes(centres, sizes, confidences[0], classes)
+
+    def from_planes(self, planes: Planes) -> Array:
+        """(images, S, S, channels): the inverse of `to_planes`."""
+        boxes = jnp.concatenate([planes.centres, planes.sizes, planes.confidences[None]]).T
+        return self._joined(boxes, planes.classes).reshape(-1, *self.shape)
+
+    def _boxes_and_classes(self, values: Array) -> tuple[Array, Array]:
+        """(..., B, 5) and (..., K, C)."""
+        per_cell = values.shape[:-1]
+        if self.class_per_box:
+            boxes = values.reshape(*per_cell, self.boxes, 5 + self.classes)
+            return boxes[..., :5], boxes[..., 5:]
+        boxes, classes = jnp.split(values, [5 * self.boxes], axis=-1)
+        return boxes.reshape(*per_cell, self.boxes, 5), classes[..., None, :]
+
+    def _joined(self, boxes: Array, classes: Array) -> Array:
+        per_cell = (*boxes.shape[:-2], -1)
+        if self.class_per_box:
+            return jnp.concatenate([boxes, classes], axis=-1).reshape(per_cell)
+        return jnp.concatenate([boxes.reshape(per_cell), classes[..., 0, :]], axis=-1)
+
+    def cell_boxes(self, planes: Planes) -> Array:
+        """(4, B, P): as `image_boxes`, but measured from each cell's top left corner."""
+        return from_centres(planes.centres / self.size, jnp.abs(planes.sizes), axis=0)
 
     def image_boxes(self, cells: Cells) -> Array:
         """(..., S, S, B, 4): the cells' boxes as corners, in fractions of the image."""
-        centres = (cells.centres + self.corners()[:, :, None]) / self.size
+        steps = jnp.arange(self.size, dtype=jnp.float32)
+        corners = jnp.stack(jnp.meshgrid(steps, steps), axis=-1)
+        centres = (cells.centres + corners[:, :, None]) / self.size
         # Darknet squares its output, so a negative size means its magnitude.
         return from_centres(centres, jnp.abs(cells.sizes))
 

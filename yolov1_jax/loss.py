@@ -1,7 +1,7 @@
 """The YOLOv1 loss, and its variants."""
 
 from dataclasses import dataclass
-from functools import partial
+from functools import partial, reduce
 from typing import Literal, NamedTuple
 
 import jax
@@ -9,7 +9,7 @@ import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
-from yolov1_jax.boxes import centre_distance, generalised_iou, iou
+from yolov1_jax.boxes import centre_distance, generalised_iou, iou, squared_length
 from yolov1_jax.errors import UserError, require_at_least, require_choice
 from yolov1_jax.grid import PAPER_GRID, Grid
 from yolov1_jax.matching import match
@@ -62,7 +62,9 @@ def yolo_loss(
     predictions: ArrayLike, targets: ArrayLike, grid: Grid = PAPER_GRID, loss: Loss = PAPER_LOSS
 ) -> Array:
     """The sum of `loss_terms`, averaged over the images: a float32 scalar."""
-    return jnp.mean(sum(loss_terms(predictions, targets, grid, loss)))
+    return (
+        jnp.mean(sum(_cell_terms(*_checked(predictions, targets, grid), grid, loss))) * grid.size**2
+    )
 
 
 @partial(jax.jit, static_argnames=("grid", "loss"))
@@ -70,6 +72,12 @@ def loss_terms(
     predictions: ArrayLike, targets: ArrayLike, grid: Grid = PAPER_GRID, loss: Loss = PAPER_LOSS
 ) -> LossTerms:
     """Each image's five terms, of shape (...), for two grids of shape (..., S, S, channels)."""
+    predictions, targets = _checked(predictions, targets, grid)
+    terms = _cell_terms(predictions, targets, grid, loss)
+    return LossTerms(*(term.reshape(predictions.shape[:-1]).sum((-2, -1)) for term in terms))
+
+
+def _checked(predictions: ArrayLike, targets: ArrayLike, grid: Grid) -> tuple[Array, Array]:
     predictions = grid.checked(predictions, "predictions")
     targets = grid.checked(targets, "targets")
     if predictions.shape != targets.shape:
@@ -77,40 +85,43 @@ def loss_terms(
             f"expected predictions and targets of one shape, got {predictions.shape} "
             f"and {targets.shape}"
         )
-    terms = partial(_image_terms, grid=grid, loss=loss)
-    lifted = jnp.vectorize(terms, signature="(s,s,d),(s,s,d)->(),(),(),(),()")
-    return LossTerms(*lifted(predictions, targets))
+    return predictions, targets
 
 
-def _image_terms(predictions: Array, targets: Array, grid: Grid, loss: Loss) -> LossTerms:
-    ours, truth = grid.split(predictions), grid.split(targets)
+def _cell_terms(predictions: Array, targets: Array, grid: Grid, loss: Loss) -> LossTerms:
+    """The terms of every cell of every image, each as one row."""
+    ours, truth = grid.to_planes(predictions), grid.to_planes(targets)
     if loss.responsible == "best" or grid.class_per_box:
         truth = match(ours, truth, grid)
     responsible, idle = truth.confidences, 1 - truth.confidences
-    our_boxes, true_boxes = grid.image_boxes(ours), grid.image_boxes(truth)
-    overlap = jax.lax.stop_gradient(iou(our_boxes, true_boxes))
+    our_boxes, true_boxes = grid.cell_boxes(ours), grid.cell_boxes(truth)
+    overlap = jax.lax.stop_gradient(iou(our_boxes, true_boxes, axis=0))
 
     if loss.boxes == "squared":
-        centre = _squared(ours.centres, truth.centres).sum(-1)
-        size = _squared(_root(ours.sizes, loss.root), _root(truth.sizes, loss.root)).sum(-1)
+        centre = squared_length(ours.centres - truth.centres, axis=0)
+        size = squared_length(_root(ours.sizes, loss.root) - _root(truth.sizes, loss.root), axis=0)
     else:
-        centre = centre_distance(our_boxes, true_boxes)
-        size = 1 - generalised_iou(our_boxes, true_boxes)
+        centre = centre_distance(our_boxes, true_boxes, axis=0)
+        size = 1 - generalised_iou(our_boxes, true_boxes, axis=0)
     if loss.scores == "squared":
         confidence_error = _squared
-        classes = _squared(ours.classes, truth.classes).sum(-1)
+        classes = _squared(ours.classes, truth.classes).sum(-1).T
     else:
         confidence_error = _binary_cross_entropy
-        classes = -(truth.classes * _log(ours.classes)).sum(-1)
-    has_object = responsible if grid.class_per_box else responsible.max(-1, keepdims=True)
+        classes = -(truth.classes * _log(ours.classes)).sum(-1).T
+    has_object = responsible if grid.class_per_box else reduce(jnp.maximum, responsible)
 
     return LossTerms(
-        centre=loss.centre * jnp.sum(responsible * centre),
-        size=loss.size * jnp.sum(responsible * size),
-        object=loss.object * jnp.sum(responsible * confidence_error(ours.confidences, overlap)),
-        no_object=loss.no_object * jnp.sum(idle * confidence_error(ours.confidences, 0)),
-        classes=loss.classes * jnp.sum(has_object * classes),
+        centre=loss.centre * _over_boxes(responsible * centre),
+        size=loss.size * _over_boxes(responsible * size),
+        object=loss.object * _over_boxes(responsible * confidence_error(ours.confidences, overlap)),
+        no_object=loss.no_object * _over_boxes(idle * confidence_error(ours.confidences, 0)),
+        classes=loss.classes * _over_boxes(has_object * classes),
     )
+
+
+def _over_boxes(errors: Array) -> Array:
+    return reduce(jnp.add, errors)  # unlike `sum`, this fuses with its neighbours
 
 
 def _squared(predicted: Array, wanted: ArrayLike) -> Array:
@@ -128,4 +139,6 @@ def _log(probabilities: Array) -> Array:
 def _root(sizes: Array, root: str) -> Array:
     """A signed root that is straight near zero, so any size has a finite gradient upwards."""
     magnitudes = jnp.maximum(jnp.abs(sizes), _SMALLEST_SIZE)
+    if root == "square":  # a general power takes many times as long
+        return sizes * jax.lax.rsqrt(magnitudes)
     return sizes * magnitudes ** (1 / ROOT_DEGREES[root] - 1)

@@ -1,52 +1,53 @@
 """Which of a cell's boxes is responsible for which of its objects."""
 
 import itertools
+from functools import reduce
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from yolov1_jax.boxes import iou
-from yolov1_jax.grid import Cells, Grid
+from yolov1_jax.boxes import iou, squared_length
+from yolov1_jax.grid import Grid, Planes
 
 
-def match(predicted: Cells, wanted: Cells, grid: Grid) -> Cells:
+def match(predicted: Planes, wanted: Planes, grid: Grid) -> Planes:
     """The targets, rearranged so that each box faces the object that it is responsible for.
 
     The result's confidences are 1 for responsible boxes and 0 for the others. A box takes an
     object by the highest IoU or, failing any overlap, by nearness; ties go to the first box.
     """
-    objects = grid.objects_per_cell
-    costs = _costs(jax.lax.stop_gradient(predicted), wanted, grid)[..., :objects]
-    costs *= wanted.confidences[..., None, :objects]
+    predicted = jax.lax.stop_gradient(predicted)
+    cells_last = wanted._replace(classes=wanted.classes.T)
+    objects = [_slot(cells_last, index) for index in range(grid.objects_per_cell)]
+    costs = [_costs(predicted, one, grid) * one.confidences for one in objects]
 
-    # (orders, B, K): 1 where an order gives object k to box b.
-    orders = np.array(list(itertools.permutations(range(grid.boxes), objects)))
-    pairings = np.eye(grid.boxes, dtype=np.float32)[orders].swapaxes(1, 2)
-    totals = jnp.sum(costs[..., None, :, :] * pairings, axis=(-2, -1))
-    pairing = jnp.asarray(pairings)[jnp.argmin(totals, axis=-1)]
+    # An order names a box for each object. Sums and `argmin` over so few would run as own loops.
+    orders = list(itertools.permutations(range(grid.boxes), len(objects)))
+    totals = [sum(cost[box] for cost, box in zip(costs, order, strict=True)) for order in orders]
+    lowest, takers = totals[0], [jnp.asarray(box) for box in orders[0]]
+    for order, total in zip(orders[1:], totals[1:], strict=True):
+        takers = [jnp.where(total < lowest, *pair) for pair in zip(order, takers, strict=True)]
+        lowest = jnp.minimum(lowest, total)
 
-    def per_box(values: Array) -> Array:
-        return jnp.sum(pairing[..., None] * values[..., None, :objects, :], axis=-2)
+    def per_box(*values: Array) -> Array:
+        takes = (np.arange(grid.boxes)[:, None] == taker for taker in takers)
+        return reduce(jnp.add, (jnp.where(*pair, 0) for pair in zip(takes, values, strict=True)))
 
-    responsible = per_box(wanted.confidences[..., None])[..., 0]
+    facing = jax.tree.map(per_box, *objects)
     if not grid.class_per_box:
-        return wanted._replace(confidences=responsible)
-    return Cells(
-        per_box(wanted.centres), per_box(wanted.sizes), responsible, per_box(wanted.classes)
-    )
+        return wanted._replace(confidences=facing.confidences)
+    return facing._replace(classes=facing.classes.T)
 
 
-def _costs(predicted: Cells, wanted: Cells, grid: Grid) -> Array:
-    """(..., B, B): for each box and object, minus their IoU, or else their squared distance."""
-    overlaps = iou(
-        grid.image_boxes(predicted)[..., :, None, :], grid.image_boxes(wanted)[..., None, :, :]
-    )
+def _slot(planes: Planes, index: int) -> Planes:
+    return jax.tree.map(lambda values: values[..., index : index + 1, :], planes)
 
-    def squared_gap(ours: Array, theirs: Array) -> Array:
-        return jnp.sum((ours[..., :, None, :] - theirs[..., None, :, :]) ** 2, axis=-1)
 
-    distances = squared_gap(predicted.centres, wanted.centres) / grid.size**2
-    distances += squared_gap(jnp.abs(predicted.sizes), wanted.sizes)
+def _costs(predicted: Planes, one: Planes, grid: Grid) -> Array:
+    """(B, P): minus each box's IoU with the cell's one object, or else their squared distance."""
+    overlaps = iou(grid.cell_boxes(predicted), grid.cell_boxes(one), axis=0)
+    distances = squared_length(predicted.centres - one.centres, axis=0) / grid.size**2
+    distances += squared_length(jnp.abs(predicted.sizes) - one.sizes, axis=0)
     return jnp.where(overlaps > 0, -overlaps, distances)

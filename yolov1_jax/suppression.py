@@ -63,13 +63,15 @@ def _suppress(boxes: Array, scores: Array, iou_threshold: ArrayLike) -> Array:
     Each round keeps the best undecided box of every class, so there are only as many rounds as
     the busiest class has detections.
     """
-    positions = jnp.arange(len(boxes))
+    positions = jnp.arange(len(boxes), dtype=jnp.float32)
 
     def keep_best(state: tuple[Array, Array]) -> tuple[Array, Array]:
         undecided, kept = state
-        best = jnp.argmax(undecided, axis=1)
-        is_best = positions == best[:, None]
-        decided = is_best | (iou(boxes[best][:, None], boxes) > iou_threshold)
+        # Two plain reductions run in vectors on a CPU, and `argmax` does not.
+        is_top = undecided == undecided.max(axis=1, keepdims=True)
+        best = jnp.where(is_top, positions, positions[-1]).min(axis=1, keepdims=True)
+        is_best = positions == best
+        decided = is_best | (iou(boxes[best.astype(jnp.int32)], boxes) > iou_threshold)
         kept = jnp.where(is_best, jnp.maximum(kept, undecided), kept)
         return jnp.where(decided, -jnp.inf, undecided), kept
 
@@ -86,7 +88,8 @@ def _suppress(boxes: Array, scores: Array, iou_threshold: ArrayLike) -> Array:
 
 
 def _best(boxes: Array, scores: Array, count: int) -> Kept:
-    flat = jnp.pad(scores.ravel(), (0, max(count - scores.size, 0)), constant_values=-jnp.inf)
+    # With a spare entry, XLA selects on a CPU, which is faster than its sort.
+    flat = jnp.pad(scores.ravel(), (0, max(count + 1 - scores.size, 0)), constant_values=-jnp.inf)
     top, places = jax.lax.top_k(flat, count)
     real = top > -jnp.inf
     return Kept(

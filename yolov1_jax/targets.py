@@ -1,5 +1,6 @@
 """From an image's objects to the grid that the network should output."""
 
+import math
 from functools import partial
 
 import jax
@@ -10,9 +11,10 @@ from jax.typing import ArrayLike
 
 from yolov1_jax.boxes import area, centre, size
 from yolov1_jax.errors import UserError
-from yolov1_jax.grid import PAPER_GRID, Cells, Grid
+from yolov1_jax.grid import PAPER_GRID, Grid, Planes
 
 _FAR_OUTSIDE = 2  # a box may stick out of its image, but not by the image's whole size
+_NOBODY = np.iinfo(np.int32).max
 
 
 def encode_targets(boxes: ArrayLike, labels: ArrayLike, grid: Grid = PAPER_GRID) -> Array:
@@ -48,58 +50,70 @@ def encode_targets(boxes: ArrayLike, labels: ArrayLike, grid: Grid = PAPER_GRID)
 
 @partial(jax.jit, static_argnames="grid")
 def _encode_images(boxes: Array, labels: Array, grid: Grid) -> Array:
-    encode = jnp.vectorize(partial(_encode_image, grid=grid), signature="(n,4),(n)->(s,s,d)")
-    return encode(boxes.astype(jnp.float32), labels.astype(jnp.int32))
-
-
-def _encode_image(boxes: Array, labels: Array, grid: Grid) -> Array:
+    shape = (*labels.shape[:-1], *grid.shape)
     if not labels.size:
-        return jnp.zeros(grid.shape, jnp.float32)
-    chosen, held = _choose_objects(_ranks(boxes, labels, grid), grid.objects_per_cell)
-    per_box = (grid.size, grid.size, grid.boxes)
-    held_boxes = boxes[jnp.broadcast_to(chosen, per_box)]
-    present = jnp.broadcast_to(held, per_box)
-    offsets = centre(held_boxes) * grid.size - grid.corners()[:, :, None]
+        return jnp.zeros(shape, jnp.float32)
+    labels = labels.astype(jnp.int32).reshape(-1, labels.shape[-1])
+    boxes = boxes.astype(jnp.float32).reshape(*labels.shape, 4)
+    if grid.neighbours:  # the smaller object wins a cell, as it has fewer
+        order = jnp.argsort(area(boxes))
+        labels = jnp.take_along_axis(labels, order, axis=1)
+        boxes = jnp.take_along_axis(boxes, order[..., None], axis=1)
+    boxes = boxes.reshape(-1, 4).T
+    centres, sizes = centre(boxes, axis=0) * grid.size, size(boxes, axis=0)
+
+    winners = _winners(*_claims(centres, sizes, labels, grid), len(labels), grid)
+    held, chosen = winners != _NOBODY, winners % labels.size
+    present = jnp.broadcast_to(held, (grid.boxes, held.shape[1]))
+
+    def of_chosen(values: Array) -> Array:
+        return values.at[..., chosen].get(mode="promise_in_bounds")
+
+    rows, columns = np.indices((len(labels), grid.size, grid.size), np.float32)[1:].reshape(
+        2, 1, -1
+    )
+    offsets = jnp.stack([of_chosen(centres[0]) - columns, of_chosen(centres[1]) - rows])
     if not grid.neighbours:
         # On a cell's border, a fused multiply-add can round to just outside it.
         offsets = jnp.clip(offsets, 0, 1)
-    return grid.join(
-        Cells(
-            centres=jnp.where(present[..., None], offsets, 0),
-            sizes=jnp.where(present[..., None], size(held_boxes), 0),
-            confidences=present.astype(jnp.float32),
-            classes=jax.nn.one_hot(
-                jnp.where(held, labels[chosen], -1), grid.classes, dtype=jnp.float32
-            ),
-        )
+    classes = jnp.where(held, of_chosen(labels.ravel()), -1)
+    planes = Planes(
+        centres=jnp.where(present, offsets, 0),
+        sizes=jnp.where(present, jnp.stack([of_chosen(side) for side in sizes]), 0),
+        confidences=present.astype(jnp.float32),
+        classes=jax.nn.one_hot(classes.T, grid.classes, dtype=jnp.float32),
     )
+    return grid.from_planes(planes).reshape(shape)
 
 
-def _ranks(boxes: Array, labels: Array, grid: Grid) -> Array:
-    """(S, S, N): how strong each object's claim on each cell is. Lowest wins; inf is none."""
-    corners = grid.corners()[:, :, None]
-    centres = centre(boxes) * grid.size
-    home = jnp.clip(jnp.floor(centres), 0, grid.size - 1)
-    at_home = _both(home == corners)
-    ranks = jnp.where(at_home, 0.0, jnp.inf)
-    if grid.neighbours:
-        reach = jnp.minimum(size(boxes) * grid.size / 2, grid.neighbours)
-        near = _both(jnp.abs(corners + 0.5 - centres) < reach)
-        # A centre beats a neighbour. Otherwise the smaller object wins, as it has fewer cells.
-        ranks = jnp.minimum(ranks, jnp.where(near, 2.0, jnp.inf)) + area(boxes)
-    return jnp.where(labels >= 0, ranks, jnp.inf)
+def _claims(centres: Array, sizes: Array, labels: Array, grid: Grid) -> tuple[Array, Array]:
+    """The cell of each claim, counted through all images, and its rank. The lowest rank wins.
+
+    A centre's rank is its object's number. A neighbour's is that plus the count of objects.
+    """
+    reach = math.ceil(min(grid.neighbours + 0.5, grid.size)) - 1
+    steps = np.indices((2 * reach + 1,) * 2, np.float32).reshape(2, -1, 1) - reach
+    cells = jnp.clip(jnp.floor(centres), 0, grid.size - 1)[:, None] + steps
+    is_neighbour = steps.any(axis=0)
+    claimed = labels.ravel() >= 0
+    if reach:
+        limits = jnp.minimum(sizes * grid.size / 2, grid.neighbours)
+        near = jnp.abs(cells + 0.5 - centres[:, None]) < limits[:, None]
+        near &= (cells >= 0) & (cells < grid.size)
+        claimed &= (near[0] & near[1]) | ~is_neighbour
+    numbers = jnp.arange(labels.size)
+    column, row = cells.astype(jnp.int32)
+    places = (numbers // labels.shape[1] * grid.size + row) * grid.size + column
+    ranks = jnp.where(claimed, numbers + is_neighbour * labels.size, _NOBODY)
+    return places.ravel(), ranks.ravel()
 
 
-def _both(xy: Array) -> Array:
-    return xy[..., 0] & xy[..., 1]
-
-
-def _choose_objects(ranks: Array, count: int) -> tuple[Array, Array]:
-    """Each cell's `count` best objects, (S, S, count), and whether each one exists."""
-    # `argmin` takes the first of equals on every backend, which a scatter does not.
-    chosen, held = [], []
-    for _ in range(count):
-        chosen.append(jnp.argmin(ranks, axis=-1))
-        held.append(jnp.min(ranks, axis=-1) < jnp.inf)
-        ranks = jnp.where(jnp.arange(ranks.shape[-1]) == chosen[-1][..., None], jnp.inf, ranks)
-    return jnp.stack(chosen, axis=-1), jnp.stack(held, axis=-1)
+def _winners(places: Array, ranks: Array, images: int, grid: Grid) -> Array:
+    """(K, P): the lowest ranks that each cell got."""
+    nobody = jnp.full(images * grid.size**2, _NOBODY)
+    winners = []
+    for _ in range(grid.objects_per_cell):
+        # A minimum does not depend on the order of a scatter, which differs between backends.
+        winners.append(nobody.at[places].min(ranks, mode="drop"))
+        ranks = jnp.where(ranks == winners[-1][places], _NOBODY, ranks)
+    return jnp.stack(winners)

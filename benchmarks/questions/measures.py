@@ -51,8 +51,9 @@ def accuracy(found: Found, truths: Truths, dataset: Dataset, grid: Grid) -> dict
 
 def two_boxes(predictions: np.ndarray, val: Examples, grid: Grid) -> dict[str, Any]:
     """In the cells that hold an object: the two boxes' overlap, and the objects that each wins."""
-    predicted = grid.split(predictions)
-    truth = match(predicted, grid.split(encode_targets(val.boxes, val.labels, grid)), grid)
+    targets = encode_targets(val.boxes, val.labels, grid)
+    matched = match(grid.to_planes(predictions), grid.to_planes(targets), grid)
+    predicted, truth = grid.split(predictions), grid.split(grid.from_planes(matched))
     held = np.asarray(truth.confidences.sum(axis=-1) > 0)
     pairs = np.asarray(grid.image_boxes(predicted))[held]
     overlaps = np.asarray(boxes.iou(pairs[:, 0], pairs[:, 1]))
