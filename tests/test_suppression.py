@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 
 from yolov1_jax import UserError, nms
+from yolov1_jax.forms import Forms
 
 # A chain: the middle box overlaps each of the others by 2/3, and those overlap by 3/7.
 BOXES = np.float32([[0, 0, 10, 1], [2, 0, 12, 1], [4, 0, 14, 1]])
@@ -30,6 +31,11 @@ def test_thresholds_need_no_new_trace():
     traced = jax.jit(chex.assert_max_traces(lambda *arguments: nms(*arguments), n=1))
     assert traced(BOXES, SCORES, 0.7, 0.9).labels.tolist() == [0, 0, -1, -1, -1, -1]
     assert traced(BOXES, SCORES, 0.0, 0.4).labels.tolist() == [0, 1, -1, -1, -1, -1]
+
+
+def test_an_accelerators_spare_rounds_change_nothing(monkeypatch):
+    monkeypatch.setattr(Forms, "turns_per_check", Forms("gpu").turns_per_check)
+    assert nms.__wrapped__(BOXES, SCORES).labels.tolist() == [0, 0, 1, -1, -1, -1]
 
 
 def test_a_score_that_is_not_a_number_is_no_detection():

@@ -10,8 +10,7 @@ from jax.typing import ArrayLike
 
 from yolov1_jax.boxes import iou
 from yolov1_jax.errors import UserError, require_at_least
-
-_ROUNDS_PER_CHECK = 4  # on a GPU, the host waits for each check of a loop's condition
+from yolov1_jax.forms import Forms
 
 
 class Kept(NamedTuple):
@@ -76,7 +75,7 @@ def _suppress(boxes: Array, scores: Array, iou_threshold: ArrayLike) -> Array:
         return jnp.where(decided, -jnp.inf, undecided), kept
 
     def several_rounds(state: tuple[Array, Array]) -> tuple[Array, Array]:
-        for _ in range(_ROUNDS_PER_CHECK):
+        for _ in range(Forms.fastest().turns_per_check):
             state = keep_best(state)
         return state
 

@@ -11,12 +11,12 @@ import pytest
 from yolov1_jax.training.run_folder import RunFolder
 
 pytestmark = pytest.mark.slow
-# Plain descent, under which rounding differences stay small.
+# Slow, plain descent, under which rounding differences stay small.
 RUN = {
     "epochs": 12,
     "eval_every": 4,
     "optimizer__name": "sgd",
-    "optimizer__learning_rate": 3e-3,
+    "optimizer__learning_rate": 3e-4,
 }
 
 
@@ -44,7 +44,7 @@ def test_two_hosts_learn_what_one_does(project, unbroken, spawn):
     spawn(project.command(**RUN), devices=4).finish()
     for key in ("loss", "map"):
         np.testing.assert_allclose(unbroken.rows(key), project.rows(key), rtol=5e-3)
-    chex.assert_trees_all_close(unbroken.model(), project.model(), rtol=1e-3, atol=1e-3)
+    chex.assert_trees_all_close(unbroken.model(), project.model(), rtol=1e-3, atol=1e-4)
 
 
 def test_one_preempted_host_stops_both_and_they_resume_exactly(project, unbroken, hosts):

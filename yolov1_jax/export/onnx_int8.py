@@ -5,6 +5,7 @@ import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
+import jax.numpy as jnp
 import numpy as np
 import onnx
 from onnx import helper, numpy_helper
@@ -13,6 +14,7 @@ from onnxruntime import quantization
 from yolov1_jax.data.images import read_square
 from yolov1_jax.data.records import Dataset
 from yolov1_jax.errors import UserError
+from yolov1_jax.forms.blocks import side_by_side
 
 CALIBRATION_PICTURES = 128
 _WEIGHTED = ("Conv", "Gemm")
@@ -88,14 +90,13 @@ def _group_first_pixels(graph: onnx.GraphProto) -> None:
     if helper.get_node_attr_value(conv, "strides") != [1, 1]:
         return
     kernel, bias = (numpy_helper.to_array(tensors[name]) for name in conv.input[1:])
-    # Each of the four outputs reads three of the twelve pixels in its own and the nearest groups.
-    shifts = [
-        np.pad(kernel, [(0, 0)] * 3 + [(_GROUP - 1 + i, 2 * _GROUP - 2 - i)]) for i in range(_GROUP)
-    ]
-    grouped = np.concatenate(shifts).reshape(-1, 3, 3, 3, _GROUP).transpose(0, 4, 1, 2, 3)
+    # Shifted by the padding, the pixels that a group's outputs read lie in two groups.
+    wide = np.array(side_by_side(jnp.asarray(kernel.transpose(2, 3, 1, 0)), _GROUP))
+    wide = np.pad(wide, ((0, 0), (0, _GROUP - 2), (0, 0), (0, 0)))
     side = graph.input[0].type.tensor_type.shape.dim[-1].dim_value
     constants = {
-        "grouped_kernel": grouped.reshape(-1, 3 * _GROUP, 3, 3),
+        "grouped_kernel": wide.reshape(3, 2, 3 * _GROUP, -1).transpose(3, 2, 0, 1),
+        "shift_pads": np.array([0, 0, 0, 1, 0, 0, 0, _GROUP - 1], np.int64),
         "grouped_bias": np.tile(bias, _GROUP),
         "grouped_shape": np.array([1, side, -1, 3 * _GROUP], np.int64),
         "spread_shape": np.array([1, side, side, -1], np.int64),
@@ -104,9 +105,10 @@ def _group_first_pixels(graph: onnx.GraphProto) -> None:
         graph.initializer.remove(tensors[name])
     graph.initializer.extend(numpy_helper.from_array(v, name) for name, v in constants.items())
     nodes = [
-        *_reshape_channels_last(conv.input[0], "grouped_shape", "grouped"),
+        helper.make_node("Pad", [conv.input[0], "shift_pads"], ["shifted"]),
+        *_reshape_channels_last("shifted", "grouped_shape", "grouped"),
         helper.make_node(
-            "Conv", ["grouped", "grouped_kernel", "grouped_bias"], ["grouped_out"], pads=[1] * 4
+            "Conv", ["grouped", "grouped_kernel", "grouped_bias"], ["grouped_out"], pads=[1, 0] * 2
         ),
         *_reshape_channels_last("grouped_out", "spread_shape", conv.output[0]),
     ]

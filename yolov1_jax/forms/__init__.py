@@ -48,6 +48,11 @@ class Forms:
         """How many predictions to have under way, so that each fills the others' gaps."""
         return 3 if self.backend == "cpu" else 4
 
+    @property
+    def turns_per_check(self) -> int:
+        """Of a loop of unknown length. A GPU's host waits for each check of the condition."""
+        return 1 if self.backend == "cpu" else 4
+
     def kernel_dtype(self, shape: tuple[int, ...]) -> Any:
         """The type in which a kernel of this shape is used."""
         return self.factor_dtype if _is_factor(shape) else self.dtype
