@@ -111,14 +111,18 @@ def cpu_cases(quick: bool) -> list[Case]:
             same_boxes=0.5,
         ),
         Case("train_fast", "training.train", _CPU_SIDES, run | fast, epoch),
-        Case(
-            "train_resnet18",
-            "training.train",
-            _CPU_SIDES,
-            run | {"network": "resnet18", "size": min(size, 224)},
-            epoch,
+        *(
+            Case(
+                f"train_resnet18_{side}",
+                "training.train",
+                _CPU_SIDES,
+                run | {"network": "resnet18", "size": min(size, side)},
+                epoch,
+            )
+            for side in (224, 448)
         ),
         *map(_same_update, ["fast", "resnet18"]),
+        *(_same_update(network, "bfloat16") for network in ("fast", "resnet18")),
         Case("help", "commands.usage", ours, targets={"from process start": "0.3 s"}),
         Case("predict_trained", "commands.predict", both, trained, {"one photo": "4 s"}),
         Case(
@@ -132,8 +136,15 @@ def cpu_cases(quick: bool) -> list[Case]:
     ]
 
 
-def _same_update(network: str) -> Case:
-    """Not timed: without randomness, a few steps must give both sides the same weights."""
+def _same_update(network: str, precision: str = "float32") -> Case:
+    """Not timed: without randomness, a few steps must give the same losses and movement."""
     sides = ("ours", "peer_float32")
-    options = {"network": network}
-    return Case(f"same_{network}", "training.updates", sides, options, tolerance=0.02, on_cpu=True)
+    options = {"network": network, "precision": precision}
+    return Case(
+        f"same_{network}_{precision}",
+        "training.updates",
+        sides,
+        options,
+        tolerance=0.02,
+        on_cpu=True,
+    )

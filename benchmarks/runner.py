@@ -152,7 +152,7 @@ def _environment(job: Job, family: str) -> dict[str, str]:
     on_gpu = job.device == "gpu"
     return os.environ | {
         "PYTHONPATH": os.pathsep.join(paths),
-        # Empty caches, so that compilation is timed from scratch.
+        # The run's own caches, so that what it compiles first is timed from scratch.
         "YOLOV1_CACHE": str(job.scratch / "cache"),
         "TORCHINDUCTOR_CACHE_DIR": str(job.scratch / "inductor"),
         "TORCHINDUCTOR_COMPILE_THREADS": str(min(os.cpu_count() or 1, 4)),

@@ -10,6 +10,7 @@ from hypothesis.extra.numpy import arrays
 
 from yolov1_jax import UserError, nms
 from yolov1_jax.forms import Forms
+from yolov1_jax.suppression import keep_best
 
 # A chain: the middle box overlaps each of the others by 2/3, and those overlap by 3/7.
 BOXES = np.float32([[0, 0, 10, 1], [2, 0, 12, 1], [4, 0, 14, 1]])
@@ -33,9 +34,10 @@ def test_thresholds_need_no_new_trace():
     assert traced(BOXES, SCORES, 0.0, 0.4).labels.tolist() == [0, 1, -1, -1, -1, -1]
 
 
-def test_an_accelerators_spare_rounds_change_nothing(monkeypatch):
-    monkeypatch.setattr(Forms, "turns_per_check", Forms("gpu").turns_per_check)
-    assert nms.__wrapped__(BOXES, SCORES).labels.tolist() == [0, 0, 1, -1, -1, -1]
+def test_an_accelerators_spare_rounds_change_nothing():
+    assert keep_best(
+        *jax.device_put((BOXES, SCORES)), 0.1, 0.5, 6, Forms("gpu")
+    ).labels.tolist() == [0, 0, 1, -1, -1, -1]
 
 
 def test_a_score_that_is_not_a_number_is_no_detection():

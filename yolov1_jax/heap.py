@@ -12,7 +12,10 @@ _furthest_end = 0
 
 @functools.cache
 def _glibc() -> ctypes.CDLL | None:
-    # It takes a single arena, whose lock many cores would queue for, above all when compiling.
+    """None where the heap is left alone.
+
+    Keeping memory takes a single arena, whose lock many cores would queue for when compiling.
+    """
     if platform.libc_ver()[0] != "glibc" or (os.cpu_count() or 1) > _MOST_CORES_FOR_ONE_ARENA:
         return None
     library = ctypes.CDLL(None)

@@ -45,18 +45,30 @@ def nms(
         )
     count = scores.shape[-2] * scores.shape[-1] if max_detections is None else max_detections
     require_at_least(1, "nms", max_detections=count)
+    return keep_best(boxes, scores, score_threshold, iou_threshold, count, Forms.fastest())
+
+
+def keep_best(
+    boxes: Array,
+    scores: Array,
+    score_threshold: ArrayLike,
+    iou_threshold: ArrayLike,
+    count: int,
+    forms: Forms,
+) -> Kept:
+    """`nms` on checked arrays, in the form for a given backend."""
 
     def one_image(boxes: Array, scores: Array) -> Kept:
         candidates = jnp.where(scores > score_threshold, scores, -jnp.inf).T
         # A loop of unknown length has no gradient, so it only chooses.
-        kept = _suppress(*jax.lax.stop_gradient((boxes, candidates, iou_threshold)))
+        kept = _suppress(*jax.lax.stop_gradient((boxes, candidates, iou_threshold)), forms)
         return _best(boxes, jnp.where(kept > -jnp.inf, candidates, -jnp.inf), count)
 
     lifted = jnp.vectorize(one_image, signature="(m,4),(m,c)->(k,4),(k),(k)")
     return Kept(*lifted(boxes, scores))
 
 
-def _suppress(boxes: Array, scores: Array, iou_threshold: ArrayLike) -> Array:
+def _suppress(boxes: Array, scores: Array, iou_threshold: ArrayLike, forms: Forms) -> Array:
     """`scores` (C, M), with -inf for suppressed boxes.
 
     Each round keeps the best undecided box of every class, so there are only as many rounds as
@@ -64,7 +76,7 @@ def _suppress(boxes: Array, scores: Array, iou_threshold: ArrayLike) -> Array:
     """
     positions = jnp.arange(len(boxes), dtype=jnp.float32)
 
-    def keep_best(state: tuple[Array, Array]) -> tuple[Array, Array]:
+    def one_round(state: tuple[Array, Array]) -> tuple[Array, Array]:
         undecided, kept = state
         # Two plain reductions run in vectors on a CPU, and `argmax` does not.
         is_top = undecided == undecided.max(axis=1, keepdims=True)
@@ -75,8 +87,8 @@ def _suppress(boxes: Array, scores: Array, iou_threshold: ArrayLike) -> Array:
         return jnp.where(decided, -jnp.inf, undecided), kept
 
     def several_rounds(state: tuple[Array, Array]) -> tuple[Array, Array]:
-        for _ in range(Forms.fastest().turns_per_check):
-            state = keep_best(state)
+        for _ in range(forms.turns_per_check):
+            state = one_round(state)
         return state
 
     def any_undecided(state: tuple[Array, Array]) -> Array:

@@ -70,8 +70,7 @@ def int8(job: Job, network: str, size: int, counts: list[int]) -> Work:
             return list(ordered_map(one_core, given, os.cpu_count() or 1))
         return all_cores(given)
 
-    flops = forward_flops(recipes.model(job, network, size).architecture)
-    work = Work({str(n): Row({"": recipes.calls_on(run, images, n)}, n, flops) for n in counts})
+    work = Work({str(n): Row({"": recipes.calls_on(run, images, n)}, n) for n in counts})
     for image in images[: recipes.CHECKED_PICTURES]:
         boxes, scores, labels = run(image)
         work.detections.append(np.column_stack([boxes / (image.shape[1::-1] * 2), scores, labels]))

@@ -21,11 +21,11 @@ from yolov1_jax.data.records import Record
 from yolov1_jax.training.batches import Batches
 from yolov1_jax.training.examples import Examples, pad_objects
 
-_SIDE = 32  # small pictures, so that the cost of each file shows and the disk is spared
+_SIDE = 224  # 50,000 pictures then take 7.5 GB of disk
 
 
 def growth(job: Job, images: int) -> Work:
-    data = {n: pictures.devkit(job.scratch, n, 2 * _SIDE, 2 * _SIDE) for n in (images, 10 * images)}
+    data = {n: pictures.devkit(job.scratch, n) for n in (images, 10 * images)}
     smaller: dict[str, dict[str, float]] = {}
 
     def run(name: str, count: int) -> dict[str, float]:

@@ -1,5 +1,6 @@
 """Training: the step alone, and whole epochs."""
 
+import dataclasses
 import itertools
 from collections.abc import Iterable
 from functools import partial
@@ -10,11 +11,11 @@ import numpy as np
 from benchmarks import recipes
 from benchmarks.ours.setup import forward_flops
 from benchmarks.work import Job, Row, Work
-from yolov1_jax import LossTerms, parallel
+from yolov1_jax import LossTerms, heap, parallel
 from yolov1_jax.augment import Scene
 from yolov1_jax.config import Config
 from yolov1_jax.data.records import Dataset
-from yolov1_jax.forms import Forms
+from yolov1_jax.forms import Forms, Precision
 from yolov1_jax.models.network import Architecture, Network
 from yolov1_jax.training.batches import Batches
 from yolov1_jax.training.examples import ExampleSource
@@ -42,6 +43,7 @@ class Run:
         for batch in batches:
             self.state, metrics = self._step(self.state, self._constants, batch)
             pending.append(metrics)
+            heap.release_stranded_memory()
         jax.block_until_ready(self.state)
         losses = np.stack(jax.device_get(pending))[:, : len(LossTerms._fields)].sum(axis=1)
         if not np.isfinite(losses).all():
@@ -56,21 +58,26 @@ def train(job: Job, network: str, size: int, batch: int, images: int | None) -> 
     with job.compiling() as take_turn:
         take_turn()
         run.steps([first] * 2)
+    run.steps([first] * recipes.settling_steps(job))
     repeated = [first] * (20 if job.device == "gpu" else 1)
     stream = run.batches.iterate(0, 10_000 * steps)
     return Work(
         {
-            "step": Row({"": lambda: run.steps(repeated)}, batch * len(repeated), flops),
+            "step": Row({"": lambda: run.steps(repeated)}, batch * len(repeated), flops, turns=5),
             "epoch": Row(
-                {"": lambda: run.steps(itertools.islice(stream, steps))}, batch * steps, flops
+                {"": lambda: run.steps(itertools.islice(stream, steps))},
+                batch * steps,
+                flops,
+                turns=5,
             ),
         }
     )
 
 
-def updates(job: Job, network: str) -> Work:
+def updates(job: Job, network: str, precision: Precision) -> Work:
     """The losses of a few steps, and how far they move the averaged parameters."""
-    run = Run(*recipes.without_randomness(job, network))
+    config, dataset = recipes.without_randomness(job, network)
+    run = Run(dataclasses.replace(config, precision=precision), dataset)
     losses = run.steps(map(run.batches.load, range(recipes.CHECKED_STEPS)))
     start, end = recipes.random_weights(run.architecture), jax.device_get(run.state.average)
     moved = np.linalg.norm([np.linalg.norm(end[name] - start[name]) for name in run.state.params])

@@ -19,7 +19,7 @@ def start(job: Job) -> None:
 
 
 def keep_freed_memory() -> None:
-    """The allocator settings that this project uses, but for the one that threads contend on."""
+    """What this project does on few cores, without the single arena that threads contend on."""
     if platform.libc_ver()[0] == "glibc":
         trim_threshold, mmap_max = -1, -4
         ctypes.CDLL(None).mallopt(trim_threshold, -1)

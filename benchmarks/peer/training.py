@@ -160,8 +160,13 @@ def train(job: Job, network: str, size: int, batch: int, images: int | None) -> 
         return functools.partial(run.steps, loss_of)
 
     ways = warmed_up(job, run.loss, first_use)
+    next(iter(ways.values()))([first] * recipes.settling_steps(job))
     repeated = [first] * (20 if job.device == "gpu" else 1)
-    step = Row({way: functools.partial(ways[way], repeated) for way in ways}, batch * len(repeated))
+    step = Row(
+        {way: functools.partial(ways[way], repeated) for way in ways},
+        batch * len(repeated),
+        turns=5,
+    )
     stream = run.batches()
 
     if job.device == "cpu":
@@ -171,10 +176,13 @@ def train(job: Job, network: str, size: int, batch: int, images: int | None) -> 
         ways[way](itertools.islice(stream, run.steps_per_epoch))
 
     epochs = {way: functools.partial(epoch, way) for way in ways}
-    return Work({"step": step, "epoch": Row(epochs, batch * run.steps_per_epoch, probe=step)})
+    return Work(
+        {"step": step, "epoch": Row(epochs, batch * run.steps_per_epoch, turns=5, probe=step)}
+    )
 
 
-def updates(job: Job, network: str) -> Work:
+def updates(job: Job, network: str, precision: str) -> Work:
+    """In float32, whatever the other side's `precision`."""
     run = Run(job, *recipes.without_randomness(job, network))
     start = [x.detach().clone() for x in run.parameters]
     losses = run.steps(run.loss, [run.first_batch()] * recipes.CHECKED_STEPS)

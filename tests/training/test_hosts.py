@@ -43,8 +43,8 @@ def unbroken(new_project, hosts):
 def test_two_hosts_learn_what_one_does(project, unbroken, spawn):
     spawn(project.command(**RUN), devices=4).finish()
     for key in ("loss", "map"):
-        np.testing.assert_allclose(unbroken.rows(key), project.rows(key), rtol=5e-3)
-    chex.assert_trees_all_close(unbroken.model(), project.model(), rtol=1e-3, atol=1e-4)
+        np.testing.assert_allclose(unbroken.rows(key), project.rows(key), rtol=1e-3)
+    chex.assert_trees_all_close(unbroken.model(), project.model(), rtol=0, atol=1e-4)
 
 
 def test_one_preempted_host_stops_both_and_they_resume_exactly(project, unbroken, hosts):

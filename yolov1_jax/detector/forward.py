@@ -6,7 +6,7 @@ from jax.typing import ArrayLike
 
 from yolov1_jax.grid import decode_predictions
 from yolov1_jax.models.network import Network, Variables
-from yolov1_jax.suppression import Kept, nms
+from yolov1_jax.suppression import Kept, keep_best
 
 # Darknet's settings: for scoring, and for showing boxes.
 SCORING_THRESHOLD, SCORING_IOU = 0.001, 0.5
@@ -34,5 +34,5 @@ def detect(
     else:
         is_best = jnp.arange(grid.classes) == jnp.argmax(scores, axis=-1)[..., None]
         scores = jnp.where(is_best, scores, 0)
-    kept = nms(boxes, scores, threshold, iou, count)
+    kept = keep_best(boxes, scores, threshold, iou, count, network.forms)
     return kept._replace(boxes=jnp.clip(kept.boxes, 0, 1))

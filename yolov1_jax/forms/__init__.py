@@ -51,7 +51,7 @@ class Forms:
     @property
     def turns_per_check(self) -> int:
         """Of a loop of unknown length. A GPU's host waits for each check of the condition."""
-        return 1 if self.backend == "cpu" else 4
+        return 4 if self.backend in ("gpu", "tpu") else 1
 
     def kernel_dtype(self, shape: tuple[int, ...]) -> Any:
         """The type in which a kernel of this shape is used."""

@@ -38,6 +38,7 @@ def _conv(x: Array, kernel: Array, window: Window, dtype: Any) -> Array:
 def _forward(x: Array, kernel: Array, window: Window, dtype: Any) -> tuple[Array, Any]:
     if _is_left_to_xla(kernel, dtype):
         x = materialised(x)
+        # Flat, because a loop over three channels does not run in vectors.
         bits = to_bits(x.ravel(), dtype).reshape(x.shape)
         return _in_float32(x, kernel, window), (bits, kernel)
     bits, rounded = to_bits(x, dtype), materialised(kernel.astype(dtype))
@@ -95,7 +96,7 @@ def _in_float32(x: Array, kernel: Array, window: Window) -> Array:
         rhs_dilation=(moved.dilation,) * 2,
         dimension_numbers=blocks.LAYOUT,
     )
-    return y.reshape(len(x), *window.output_sides(x), -1)
+    return y.reshape(len(x), *window.output_sides(x), kernel.shape[3])
 
 
 def _by_patches(bits: Array, kernel: Array, window: Window, held_transposed: bool = False) -> Array:
@@ -105,7 +106,7 @@ def _by_patches(bits: Array, kernel: Array, window: Window, held_transposed: boo
         y = by_transpose(patches, matrix.T, patches.dtype)
     else:
         y = product(patches, materialised(matrix), patches.dtype)
-    return y.reshape(len(bits), *window.output_sides(bits), -1)
+    return y.reshape(len(bits), *window.output_sides(bits), kernel.shape[3])
 
 
 def _widened(x: Array, kernel: Array, window: Window, channels: int) -> tuple[Array, Window]:

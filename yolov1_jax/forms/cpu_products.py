@@ -20,7 +20,7 @@ _VECTOR = 16
 
 @partial(jax.custom_vjp, nondiff_argnums=(2,))
 def matmul(rows: Array, kernel: Array, dtype: Any) -> Array:
-    """Prediction holds a kernel as its transpose, and training does not."""
+    """`rows @ kernel`. Prediction holds a kernel as its transpose, and training does not."""
     return by_transpose(rows, kernel.T, dtype)
 
 
