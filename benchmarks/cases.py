@@ -116,10 +116,10 @@ def cpu_cases(quick: bool) -> list[Case]:
                 f"train_resnet18_{side}",
                 "training.train",
                 _CPU_SIDES,
-                run | {"network": "resnet18", "size": min(size, side)},
+                run | {"network": "resnet18", "size": min(size, side), "images": min(images, most)},
                 epoch,
             )
-            for side in (224, 448)
+            for side, most in ((224, 64), (448, 32))
         ),
         *map(_same_update, ["fast", "resnet18"]),
         *(_same_update(network, "bfloat16") for network in ("fast", "resnet18")),

@@ -48,11 +48,6 @@ def config(network: str, size: int, batch: int = 64) -> Config:
     )
 
 
-def settling_steps(job: Job) -> int:
-    """Untimed, because on a CPU the heap grows during the first steps, which faults pages in."""
-    return 8 if job.device == "cpu" and not job.quick else 1
-
-
 def training_data(job: Job, images: int | None) -> Dataset:
     """The first `images` of trainval, as one split."""
     dataset = load_dataset(str(job.data))

@@ -1,6 +1,7 @@
 """What a side of a case is given, and what it hands back to be timed."""
 
 import contextlib
+import resource
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
@@ -10,6 +11,7 @@ from typing import Any
 import filelock
 
 LANES = 2
+_FEW_FAULTS, _CALM_EPOCHS, _MOST_EPOCHS = 20_000, 4, 16
 
 
 @dataclass
@@ -51,6 +53,19 @@ class Job:
             for lock in locks:
                 lock.release(force=True)
 
+    def settle(self, epoch: Callable[[], Any]) -> None:
+        """On a CPU, run short epochs untimed until the heap has stopped faulting pages in."""
+        if self.device != "cpu" or self.quick:
+            return
+        calm = 0
+        for _ in range(_MOST_EPOCHS):
+            before = resource.getrusage(resource.RUSAGE_SELF).ru_minflt
+            epoch()
+            faults = resource.getrusage(resource.RUSAGE_SELF).ru_minflt - before
+            calm = calm + 1 if faults < _FEW_FAULTS else 0
+            if calm == _CALM_EPOCHS:
+                return
+
 
 @dataclass
 class Row:
@@ -59,7 +74,7 @@ class Row:
     ways: dict[str, Callable[[], Any]]
     items: int = 1
     flops: float = 0.0  # of the network's products and convolutions, for each item
-    turns: int = 3  # on a CPU; a row of one turn returns its own seconds and other figures
+    turns: int = 5  # on a CPU; a row of one turn returns its own seconds and other figures
     probe: "Row | None" = None  # a shorter piece of work on which to choose the way
     best: str | None = None
 

@@ -58,20 +58,15 @@ def train(job: Job, network: str, size: int, batch: int, images: int | None) -> 
     with job.compiling() as take_turn:
         take_turn()
         run.steps([first] * 2)
-    run.steps([first] * recipes.settling_steps(job))
     repeated = [first] * (20 if job.device == "gpu" else 1)
     stream = run.batches.iterate(0, 10_000 * steps)
-    return Work(
-        {
-            "step": Row({"": lambda: run.steps(repeated)}, batch * len(repeated), flops, turns=5),
-            "epoch": Row(
-                {"": lambda: run.steps(itertools.islice(stream, steps))},
-                batch * steps,
-                flops,
-                turns=5,
-            ),
-        }
-    )
+
+    def epoch() -> None:
+        run.steps(itertools.islice(stream, steps))
+
+    job.settle(epoch)
+    step = Row({"": lambda: run.steps(repeated)}, batch * len(repeated), flops, turns=7)
+    return Work({"step": step, "epoch": Row({"": epoch}, batch * steps, flops, turns=7)})
 
 
 def updates(job: Job, network: str, precision: Precision) -> Work:

@@ -160,12 +160,11 @@ def train(job: Job, network: str, size: int, batch: int, images: int | None) -> 
         return functools.partial(run.steps, loss_of)
 
     ways = warmed_up(job, run.loss, first_use)
-    next(iter(ways.values()))([first] * recipes.settling_steps(job))
     repeated = [first] * (20 if job.device == "gpu" else 1)
     step = Row(
         {way: functools.partial(ways[way], repeated) for way in ways},
         batch * len(repeated),
-        turns=5,
+        turns=7,
     )
     stream = run.batches()
 
@@ -176,8 +175,9 @@ def train(job: Job, network: str, size: int, batch: int, images: int | None) -> 
         ways[way](itertools.islice(stream, run.steps_per_epoch))
 
     epochs = {way: functools.partial(epoch, way) for way in ways}
+    job.settle(next(iter(epochs.values())))
     return Work(
-        {"step": step, "epoch": Row(epochs, batch * run.steps_per_epoch, turns=5, probe=step)}
+        {"step": step, "epoch": Row(epochs, batch * run.steps_per_epoch, turns=7, probe=step)}
     )
 
 
