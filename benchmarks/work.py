@@ -11,7 +11,7 @@ from typing import Any
 import filelock
 
 LANES = 2
-_FEW_FAULTS, _CALM_EPOCHS, _MOST_EPOCHS = 20_000, 4, 16
+_FEW_FAULTS, _CALM_EPOCHS, _MOST_EPOCHS = 20_000, 3, 12
 
 
 @dataclass

@@ -175,7 +175,8 @@ def train(job: Job, network: str, size: int, batch: int, images: int | None) -> 
         ways[way](itertools.islice(stream, run.steps_per_epoch))
 
     epochs = {way: functools.partial(epoch, way) for way in ways}
-    job.settle(next(iter(epochs.values())))
+    for one_way in epochs.values():  # or page faults would decide which is faster
+        job.settle(one_way)
     return Work(
         {"step": step, "epoch": Row(epochs, batch * run.steps_per_epoch, turns=7, probe=step)}
     )
