@@ -6,7 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 
-from yolov1_jax import Grid, UserError, decode_predictions, encode_targets, nms
+from yolov1_jax import Grid, UserError, decode_predictions, encode_targets, nms, yolo_loss
 
 WIDE = [0.65, 0.15, 0.95, 0.25]  # its centre is at x = 5.6 and y = 1.4 cells
 TALL = [0.75, 0.0, 0.85, 0.4]  # the same centre
@@ -154,3 +154,16 @@ def test_decoding_returns_the_first_objects_of_each_cell(grid, corners, labels):
     found = np.column_stack([decoded[places] * 64, classes])
     np.testing.assert_allclose(found, found.round(), atol=1e-4)
     assert sorted(map(tuple, found.round().tolist())) == sorted(expected)
+
+
+def test_an_export_takes_any_batch_size():
+    (images,) = jax.export.symbolic_shape("images")
+    boxes = jax.ShapeDtypeStruct((images, 1, 4), np.float32)
+    labels = jax.ShapeDtypeStruct((images, 1), np.int32)
+
+    def own_loss(boxes, labels):
+        return yolo_loss(*[encode_targets(boxes, labels)] * 2)
+
+    exported = jax.export.export(jax.jit(own_loss))(boxes, labels)
+    one_of_two = np.float32([[[0.1, 0.2, 0.5, 0.9]]] * 2), np.int32([[3], [-1]])
+    assert exported.call(*one_of_two) == pytest.approx(0.25)

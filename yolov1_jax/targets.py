@@ -51,7 +51,7 @@ def encode_targets(boxes: ArrayLike, labels: ArrayLike, grid: Grid = PAPER_GRID)
 @partial(jax.jit, static_argnames="grid")
 def _encode_images(boxes: Array, labels: Array, grid: Grid) -> Array:
     shape = (*labels.shape[:-1], *grid.shape)
-    if not labels.size:
+    if 0 in labels.shape:
         return jnp.zeros(shape, jnp.float32)
     labels = labels.astype(jnp.int32).reshape(-1, labels.shape[-1])
     boxes = boxes.astype(jnp.float32).reshape(*labels.shape, 4)
@@ -62,16 +62,15 @@ def _encode_images(boxes: Array, labels: Array, grid: Grid) -> Array:
     boxes = boxes.reshape(-1, 4).T
     centres, sizes = centre(boxes, axis=0) * grid.size, size(boxes, axis=0)
 
-    winners = _winners(*_claims(centres, sizes, labels, grid), len(labels), grid)
+    winners = _winners(*_claims(centres, sizes, labels, grid), labels.shape[0], grid)
     held, chosen = winners != _NOBODY, winners % labels.size
     present = jnp.broadcast_to(held, (grid.boxes, held.shape[1]))
 
     def of_chosen(values: Array) -> Array:
         return values.at[..., chosen].get(mode="promise_in_bounds")
 
-    rows, columns = np.indices((len(labels), grid.size, grid.size), np.float32)[1:].reshape(
-        2, 1, -1
-    )
+    shape_of_cells = labels.shape[0], grid.size, grid.size
+    rows, columns = (jax.lax.broadcasted_iota("float32", shape_of_cells, i).ravel() for i in (1, 2))
     offsets = jnp.stack([of_chosen(centres[0]) - columns, of_chosen(centres[1]) - rows])
     if not grid.neighbours:
         # On a cell's border, a fused multiply-add can round to just outside it.
@@ -104,7 +103,7 @@ def _claims(centres: Array, sizes: Array, labels: Array, grid: Grid) -> tuple[Ar
     numbers = jnp.arange(labels.size)
     column, row = cells.astype(jnp.int32)
     places = (numbers // labels.shape[1] * grid.size + row) * grid.size + column
-    ranks = jnp.where(claimed, numbers + is_neighbour * labels.size, _NOBODY)
+    ranks = jnp.where(claimed, jnp.where(is_neighbour, numbers + labels.size, numbers), _NOBODY)
     return places.ravel(), ranks.ravel()
 
 
