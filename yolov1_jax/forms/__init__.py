@@ -10,6 +10,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from yolov1_jax.forms import blocks, cpu_conv, cpu_products, pooling
+from yolov1_jax.forms.cpu_patches import Window
 
 Precision = Literal["auto", "float32", "bfloat16"]
 
@@ -96,10 +97,11 @@ class Forms:
         """
         if self.backend == "cpu" and len(kernel) == 1:
             return self.dense(x[:, ::stride, ::stride], kernel[0, 0])
-        if self.backend == "cpu":
-            return cpu_conv.conv(x, kernel, stride, dilation, self.factor_dtype)
-        x, kernel = x.astype(self.dtype), kernel.astype(self.dtype)
         padding = ((len(kernel) // 2 * dilation,) * 2,) * 2
+        if self.backend == "cpu":
+            window = Window(kernel.shape[:2], padding, (stride, stride), dilation)
+            return cpu_conv.conv(x, kernel, window, self.factor_dtype)
+        x, kernel = x.astype(self.dtype), kernel.astype(self.dtype)
         if self.backend != "plain" and stride == 2 and kernel.shape[:3] == (7, 7, 3):
             # Three channels fill no matrix unit.
             x, stride = blocks.space_to_depth(x, 2), 1

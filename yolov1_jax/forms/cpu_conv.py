@@ -21,15 +21,9 @@ _FULL_VECTORS = 32  # channels
 _NUMBERS_PER_PIECE = 500_000  # of the input, so that its patches stay in the cache
 
 
-def conv(x: Array, kernel: Array, stride: int, dilation: int, dtype: Any) -> Array:
-    """As `Forms.conv`, with factors in `dtype`."""
-    padding = (len(kernel) // 2 * dilation,) * 2
-    window = Window(kernel.shape[:2], (padding, padding), (stride, stride), dilation)
-    return _conv(x, kernel, window, dtype)
-
-
 @partial(jax.custom_vjp, nondiff_argnums=(2, 3))
-def _conv(x: Array, kernel: Array, window: Window, dtype: Any) -> Array:
+def conv(x: Array, kernel: Array, window: Window, dtype: Any) -> Array:
+    """The convolution, with factors in `dtype`."""
     if _is_left_to_xla(kernel, dtype):
         return _in_float32(x, kernel, window)
     return _by_patches(to_bits(x, dtype), kernel, window, held_transposed=True)
@@ -57,7 +51,7 @@ def _gradients(window: Window, dtype: Any, inputs: Any, gradient: Array) -> tupl
     return of_x, of_kernel.astype(kernel.dtype)
 
 
-_conv.defvjp(_forward, _gradients)
+conv.defvjp(_forward, _gradients)
 
 
 def _in_pieces(function: Callable[..., tuple[Array, Array]], *maps: Array) -> tuple[Array, Array]:

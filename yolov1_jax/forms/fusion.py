@@ -1,12 +1,10 @@
 """Where XLA's loops end on a CPU."""
 
-import jax
 from jax import Array, lax
 
 
-@jax.custom_vjp
 def materialised(x: Array) -> Array:
-    """`x`, written to memory in its present shape, as is its gradient.
+    """`x`, written to memory in its present shape. It has no gradient: use it in custom rules.
 
     XLA runs a fused loop in the shape of its last operation. If that is a reshape, each number
     costs divisions, and nothing runs in vectors. `optimization_barrier` is gone before fusion, but
@@ -14,8 +12,3 @@ def materialised(x: Array) -> Array:
     """
     never = lax.optimization_barrier(False)
     return lax.while_loop(lambda state: state[0], lax.optimization_barrier, (never, x))[1]
-
-
-materialised.defvjp(
-    lambda x: (materialised(x), None), lambda _, gradient: (materialised(gradient),)
-)
