@@ -8,7 +8,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from benchmarks import cases, pictures, runner
+from benchmarks import cases, inputs, runner
 from benchmarks.results import Results
 from benchmarks.work import Job
 
@@ -16,7 +16,7 @@ from benchmarks.work import Job
 def main() -> int:
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
     parser.add_argument("--only", nargs="+", metavar="NAME", help="cases, or starts of their names")
-    parser.add_argument("--data", type=Path, help="a VOCdevkit (default: generated pictures)")
+    parser.add_argument("--data", type=Path, help="a VOCdevkit (default: generated images)")
     parser.add_argument("--json", type=Path, metavar="FILE", help="rewritten after each row")
     parser.add_argument("--quick", action="store_true", help="tiny sizes: a rehearsal, no result")
     parser.add_argument("--side", choices=["ours", "peer"], help="run one side alone")
@@ -53,9 +53,9 @@ def main() -> int:
         scratch = (args.scratch or Path(temporary)).resolve()
         scratch.mkdir(parents=True, exist_ok=True)
         count = 5011 if together and not args.quick else 256
-        data = args.data.resolve() if args.data else pictures.devkit(scratch, count)
+        data = args.data.resolve() if args.data else inputs.devkit(scratch, count)
         job = Job(args.device, data, scratch, args.model, args.quick, args.eager)
-        results = Results(job, args.json, real_pictures=bool(args.data))
+        results = Results(job, args.json, real_images=bool(args.data))
         deadline = args.deadline or (300 if together else 600)
         for group in [chosen] if together else [[case] for case in chosen]:
             runner.run(group, job, results, deadline)

@@ -9,7 +9,7 @@ def get_config() -> Config:
         batch_size=8,
         eval_every=20,
         backbone=Backbone("fast", weights="none"),
-        # A dense head would need far more pictures.
+        # A dense head would need far more images.
         head=Head("conv", width=128, depth=0),
         grid=Grid(class_per_box=True),
         loss=Loss(no_object=1, boxes="iou", scores="cross_entropy"),

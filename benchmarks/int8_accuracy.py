@@ -5,16 +5,17 @@ import argparse
 import numpy as np
 import onnxruntime
 
-from yolov1_jax import metrics, parallel
 from yolov1_jax.data.images import read_image
 from yolov1_jax.data.load import load_dataset
 from yolov1_jax.data.records import Dataset
-from yolov1_jax.detector import Detector
-from yolov1_jax.detector.forward import SCORING_IOU, SCORING_THRESHOLD
-from yolov1_jax.evaluation import detect_split
+from yolov1_jax.evaluation import metrics
+from yolov1_jax.evaluation.evaluate import detect_split
 from yolov1_jax.export.onnx_file import to_onnx
 from yolov1_jax.export.program import Program
-from yolov1_jax.progress import track
+from yolov1_jax.inference.detector import Detector
+from yolov1_jax.inference.forward import SCORING_IOU, SCORING_THRESHOLD
+from yolov1_jax.runtime import parallel
+from yolov1_jax.runtime.progress import track
 
 
 def main() -> None:
@@ -29,9 +30,9 @@ def main() -> None:
     split = args.split or ("test" if "test" in dataset.splits else "val")
     if split not in dataset.splits:
         parser.error(f"--split must be one of {', '.join(dataset.splits)}")
-    truths = metrics.Truths.from_records(dataset.splits[split])
+    truths = metrics.GroundTruth.from_records(dataset.splits[split])
 
-    def show(name: str, found: metrics.Found) -> None:
+    def show(name: str, found: metrics.DetectionTable) -> None:
         aps = metrics.average_precisions(found, truths, len(dataset.classes), dataset.protocol)
         print(f"{name:<12}{metrics.mean_ap(aps):.4f}", flush=True)
 
@@ -44,7 +45,7 @@ def main() -> None:
 
 def _detect(
     content: bytes, classes: tuple[str, ...], dataset: Dataset, split: str
-) -> metrics.Found:
+) -> metrics.DetectionTable:
     session = onnxruntime.InferenceSession(content, providers=["CPUExecutionProvider"])
     ids = np.array([dataset.classes.index(n) if n in dataset.classes else -1 for n in classes])
     records, parts = dataset.splits[split], []
@@ -52,7 +53,7 @@ def _detect(
         assert record.image is not None
         boxes, scores, labels = session.run(None, {"image": read_image(record.image)[0]})
         parts.append((np.full(len(scores), index), boxes, scores, ids[labels]))
-    found = metrics.Found(*map(np.concatenate, zip(*parts, strict=True)))
+    found = metrics.DetectionTable(*map(np.concatenate, zip(*parts, strict=True)))
     return found.select(found.labels >= 0)
 
 

@@ -10,7 +10,7 @@ from pathlib import Path
 import cv2
 import numpy as np
 
-from benchmarks import pictures
+from benchmarks import inputs
 
 _CHECKED_PHOTOS = 8
 
@@ -27,7 +27,7 @@ def printed_detections(
     """What `predict --json` prints for a few photos, each as (K, 6) with boxes in [0, 1]."""
     album = folder / "checked"
     album.mkdir()
-    photos = [shutil.copy(file, album) for file in pictures.jpeg_files(data, _CHECKED_PHOTOS)]
+    photos = [shutil.copy(file, album) for file in inputs.jpeg_files(data, _CHECKED_PHOTOS)]
     detections = []
     for photo, line in zip(photos, predict(album).splitlines(), strict=True):
         rows = [

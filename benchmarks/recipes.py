@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from benchmarks.pictures import CLASSES
+from benchmarks.inputs import CLASSES
 from benchmarks.work import Job
 from yolov1_jax.config import Augment, Backbone, Config, Head, Optimizer
 from yolov1_jax.data.load import load_dataset
@@ -20,8 +20,8 @@ from yolov1_jax.models.network import Architecture, variable_shapes
 from yolov1_jax.weights.model import Model, Weights, flatten
 from yolov1_jax.weights.model_file import load_model
 
-CHECKED_STEPS, CHECKED_PICTURES = 3, 8
-_BOXES_PER_PICTURE = 5
+CHECKED_STEPS, CHECKED_IMAGES = 3, 8
+_BOXES_PER_IMAGE = 5
 # A rate that random weights survive. It does not change the work.
 _RATE: dict[str, Any] = {"learning_rate": 1e-5, "schedule": "steps", "warmup_epochs": 0}
 _SGD = Optimizer("sgd", weight_decay=1e-3, **_RATE)
@@ -91,14 +91,14 @@ def model(job: Job, network: str, size: int) -> Model:
 
 
 def handful_threshold(scores: Sequence[np.ndarray]) -> float:
-    """Given each picture's scores, the threshold that leaves as many boxes as a photo has."""
+    """Given each image's scores, the threshold that leaves as many boxes as a photo has."""
     ranked = np.sort(np.concatenate(scores))[::-1]
-    return float(np.clip(ranked[min(_BOXES_PER_PICTURE * len(scores), len(ranked) - 1)], 0, 1))
+    return float(np.clip(ranked[min(_BOXES_PER_IMAGE * len(scores), len(ranked) - 1)], 0, 1))
 
 
-def calls_on(detect: Callable[..., Any], pictures: list[np.ndarray], count: int) -> Callable:
-    """A call on `count` pictures. Single pictures take turns."""
+def calls_on(detect: Callable[..., Any], images: list[np.ndarray], count: int) -> Callable:
+    """A call on `count` images. Single images take turns."""
     if count > 1:
-        return partial(detect, pictures[:count])
-    turns = itertools.cycle(pictures[:CHECKED_PICTURES])
+        return partial(detect, images[:count])
+    turns = itertools.cycle(images[:CHECKED_IMAGES])
     return lambda: detect(next(turns))

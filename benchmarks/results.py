@@ -18,7 +18,7 @@ _BOX_TOLERANCE, _SCORE_TOLERANCE = 0.03, 0.1
 
 
 class Results:
-    def __init__(self, job: Job, path: Path | None, real_pictures: bool) -> None:
+    def __init__(self, job: Job, path: Path | None, real_images: bool) -> None:
         self._path, self._started = path, time.time()
         self._peak = 0.0
         self._rows: dict[str, Any] = {}
@@ -31,7 +31,7 @@ class Results:
             "load_at_start": round(os.getloadavg()[0], 2),
             "python": platform.python_version(),
             **{name: importlib.metadata.version(name) for name in ("jax", "torch")},
-            "pictures": "real" if real_pictures else "generated",
+            "images": "real" if real_images else "generated",
             "model": job.model,
             "quick": job.quick,
             "eager": job.eager,

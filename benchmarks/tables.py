@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from benchmarks.pictures import random_boxes
-from yolov1_jax.metrics import Found, Truths
+from benchmarks.inputs import random_boxes
+from yolov1_jax.evaluation.metrics import DetectionTable, GroundTruth
 
-_MOST_OBJECTS = 42  # in one picture of VOC2007
+_MOST_OBJECTS = 42  # in one image of VOC2007
 _DETECTIONS_PER_IMAGE = 50
 
 
@@ -19,7 +19,7 @@ def objects_and_predictions(count: int) -> tuple[np.ndarray, np.ndarray, np.ndar
 
 
 def candidates() -> dict[str, tuple[np.ndarray, np.ndarray, float]]:
-    """Boxes, scores and a threshold: as for showing one picture, and as for scoring many."""
+    """Boxes, scores and a threshold: as for showing one image, and as for scoring many."""
     rng = np.random.default_rng(0)
     boxes = random_boxes(rng, 64, 98)
     scores = (rng.random((64, 98, 1)) ** 8 * rng.dirichlet([0.1] * 20, (64, 98))).astype(np.float32)
@@ -29,16 +29,16 @@ def candidates() -> dict[str, tuple[np.ndarray, np.ndarray, float]]:
     }
 
 
-def detections_and_truths(images: int) -> tuple[Found, Truths]:
+def detections_and_truths(images: int) -> tuple[DetectionTable, GroundTruth]:
     """Half of the detections lie around objects, and the rest are anywhere."""
     rng = np.random.default_rng(0)
     owners = np.repeat(np.arange(images), rng.geometric(0.33, images))
     count, total = len(owners), images * _DETECTIONS_PER_IMAGE
     boxes = 400 * random_boxes(rng, count).astype(np.float64)
-    truths = Truths(owners, boxes, rng.integers(20, size=count), rng.random(count) < 0.2)
+    truths = GroundTruth(owners, boxes, rng.integers(20, size=count), rng.random(count) < 0.2)
     seen, near = truths.select(rng.integers(count, size=total)), rng.random(total) < 0.5
     moved = seen.boxes + rng.uniform(-15, 15, (total, 4))
-    return Found(
+    return DetectionTable(
         seen.images,
         np.where(near[:, None], moved, 400 * random_boxes(rng, total)),
         rng.random(total) ** np.where(near, 1, 4),

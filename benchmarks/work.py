@@ -82,6 +82,6 @@ class Row:
 @dataclass
 class Work:
     rows: dict[str, Row] = field(default_factory=dict)
-    # Results that every side must agree on: numbers, or each picture's (K, 6) detections.
+    # Results that every side must agree on: numbers, or each image's (K, 6) detections.
     numbers: list[float] = field(default_factory=list)
     detections: list[Any] = field(default_factory=list)

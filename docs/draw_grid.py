@@ -1,4 +1,4 @@
-"""Draw docs/grid.png: a generated picture, its grid, and one cell's target."""
+"""Draw docs/grid.png: a generated image, its grid, and one cell's target."""
 
 from pathlib import Path
 
@@ -17,15 +17,15 @@ cells = grid.split(targets)
 held = np.argwhere(cells.confidences[..., 0] > 0)
 
 figure = Figure(figsize=(10, 3.8), layout="constrained")
-picture, channels = figure.subplots(1, 2, width_ratios=(1, 1.7))
-picture.imshow(read_square(record.image, 448)[0], extent=(0, grid.size, grid.size, 0))
-picture.grid(color="white", alpha=0.4)
-picture.set(xlabel="column", ylabel="row", title="An object belongs to its centre's cell")
+image, channels = figure.subplots(1, 2, width_ratios=(1, 1.7))
+image.imshow(read_square(record.image, 448)[0], extent=(0, grid.size, grid.size, 0))
+image.grid(color="white", alpha=0.4)
+image.set(xlabel="column", ylabel="row", title="An object belongs to its centre's cell")
 for row, column in held:
     left, top, right, bottom = grid.image_boxes(cells)[row, column, 0] * grid.size
-    picture.add_patch(Rectangle((column, row), 1, 1, color="red", alpha=0.45))
-    picture.add_patch(Rectangle((left, top), right - left, bottom - top, fill=False, color="white"))
-    picture.plot((left + right) / 2, (top + bottom) / 2, "k.")
+    image.add_patch(Rectangle((column, row), 1, 1, color="red", alpha=0.45))
+    image.add_patch(Rectangle((left, top), right - left, bottom - top, fill=False, color="white"))
+    image.plot((left + right) / 2, (top + bottom) / 2, "k.")
 
 row, column = held[0]
 for label, places in {"box 1": range(5), "box 2": range(5, 10), "classes": range(10, 30)}.items():

@@ -4,9 +4,8 @@ import json
 import pytest
 
 from yolov1_jax import Grid, Loss, UserError
-from yolov1_jax.augment import Augment
-from yolov1_jax.config import Config, Head
-from yolov1_jax.fields import flatten, replace_fields
+from yolov1_jax.config import Config, Head, flatten_fields, replace_fields
+from yolov1_jax.core.augment import Augment
 
 CHANGED = Config(
     data="数据/007",
@@ -34,7 +33,7 @@ def test_text_becomes_each_fields_type():
 
 def test_a_config_survives_json():
     stored = json.loads(json.dumps(dataclasses.asdict(CHANGED)))
-    assert replace_fields(Config(), flatten(stored)) == CHANGED
+    assert replace_fields(Config(), flatten_fields(stored)) == CHANGED
 
 
 def test_a_typo_in_a_config_file_is_caught_too():

@@ -10,8 +10,8 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from yolov1_jax import cli, fields
-from yolov1_jax.config import Config
+from yolov1_jax import cli
+from yolov1_jax.config import Config, flatten_fields, replace_fields
 from yolov1_jax.training.recipes import load_config
 
 ROOT = Path(__file__).parent.parent
@@ -91,7 +91,7 @@ def test_commands_parse_and_their_settings_are_valid(page, monkeypatch):
             name = args.config or "custom"
             is_placeholder = name.isupper() or (name.endswith(".py") and "configs/" not in name)
             changes = dict(change.split("=", 1) for change in args.set if "FIELD" not in change)
-            fields.replace_fields(load_config("custom" if is_placeholder else name), changes)
+            replace_fields(load_config("custom" if is_placeholder else name), changes)
 
 
 def test_commands_are_found_in_the_manual():
@@ -101,7 +101,7 @@ def test_commands_are_found_in_the_manual():
 @each_page
 def test_named_fields_exist(page):
     named = set(re.findall(r"--config\.([a-z_]+(?:\.[a-z_]+)?)", text_of(page)))
-    assert named <= fields.flatten(Config()).keys()
+    assert named <= flatten_fields(Config()).keys()
 
 
 @each_page
@@ -133,8 +133,8 @@ def test_every_field_is_listed_with_its_default():
         section, _, names = names.lower().partition(".")
         for name, value in zip(names.split(", "), values.split(", "), strict=True):
             listed[f"{section}.{name}"] = value.strip('"')
-    assert listed.keys() == fields.flatten(Config()).keys()
-    assert fields.replace_fields(Config(), listed) == Config()
+    assert listed.keys() == flatten_fields(Config()).keys()
+    assert replace_fields(Config(), listed) == Config()
 
 
 def test_every_shipped_config_is_listed():

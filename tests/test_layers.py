@@ -9,29 +9,15 @@ from pathlib import Path
 import pytest
 
 PACKAGE = Path(__file__).parent.parent / "yolov1_jax"
-# Each line imports only from the lines above it. A package may also import from itself.
-LAYERS = """
-errors storage prefetch progress heap interrupts
-boxes forms fields parallel drawing data.records
-grid suppression augment metrics
-targets matching
-loss
-config
-models data
-weights checkpoint
-detector
-evaluation export prediction
-report
-training
-cli
-"""
-LEVELS = {name: level for level, line in enumerate(LAYERS.split("\n")) for name in line.split()}
+# Each imports only from itself and from those before it.
+LAYERS = """errors runtime backends core config models data weights inference evaluation export
+training cli"""
+LEVELS = {name: level for level, name in enumerate(LAYERS.split())}
 MODULES = sorted(set(PACKAGE.rglob("*.py")) - {PACKAGE / "__init__.py"})
 
 
 def layer_of(dotted):
-    parts = dotted.split(".")[1:]
-    return ".".join(parts[:2]) if ".".join(parts[:2]) in LEVELS else parts[0]
+    return dotted.split(".")[1]
 
 
 def imported_layers(file):
@@ -73,8 +59,7 @@ def test_no_module_is_a_grab_bag():
         ),
         (
             "from yolov1_jax import Detector; import yolov1_jax.cli.predict",
-            "optax orbax grain tensorflow tensorflow_datasets matplotlib torch "
-            "yolov1_jax.checkpoint yolov1_jax.training",
+            "optax orbax grain tensorflow tensorflow_datasets matplotlib torch yolov1_jax.training",
         ),
     ],
     ids=["the four functions", "prediction"],

@@ -4,12 +4,13 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from yolov1_jax.detector import Detections, Detector
+    from yolov1_jax.core.grid import Grid, decode_predictions
+    from yolov1_jax.core.loss import Loss, LossTerms, loss_terms, yolo_loss
+    from yolov1_jax.core.nms import nms
+    from yolov1_jax.core.targets import encode_targets
     from yolov1_jax.errors import UserError
-    from yolov1_jax.grid import Grid, decode_predictions
-    from yolov1_jax.loss import Loss, LossTerms, loss_terms, yolo_loss
-    from yolov1_jax.suppression import nms
-    from yolov1_jax.targets import encode_targets
+    from yolov1_jax.inference.detections import Detections
+    from yolov1_jax.inference.detector import Detector
 
 __all__ = [
     "Detections",
@@ -27,17 +28,17 @@ __all__ = [
 
 # Imported on first use, so that `yolov1 --help` loads no JAX and the loss loads no Flax.
 _MODULES = {
-    "Detections": "detector",
-    "Detector": "detector",
-    "Grid": "grid",
-    "Loss": "loss",
-    "LossTerms": "loss",
+    "Detections": "inference.detections",
+    "Detector": "inference.detector",
+    "Grid": "core.grid",
+    "Loss": "core.loss",
+    "LossTerms": "core.loss",
     "UserError": "errors",
-    "decode_predictions": "grid",
-    "encode_targets": "targets",
-    "loss_terms": "loss",
-    "nms": "suppression",
-    "yolo_loss": "loss",
+    "decode_predictions": "core.grid",
+    "encode_targets": "core.targets",
+    "loss_terms": "core.loss",
+    "nms": "core.nms",
+    "yolo_loss": "core.loss",
 }
 
 

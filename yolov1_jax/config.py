@@ -1,13 +1,24 @@
 """Everything that decides what a run learns. docs/config.md describes each field."""
 
+import dataclasses
+import difflib
+import importlib.resources
+import os
+import runpy
+import typing
+from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Literal
+from pathlib import Path
+from typing import Any, Literal, TypeVar
 
-from yolov1_jax.augment import Augment
-from yolov1_jax.errors import UserError, require_at_least, require_share
-from yolov1_jax.forms import Precision
-from yolov1_jax.grid import Grid
-from yolov1_jax.loss import Loss
+from yolov1_jax.backends import Precision
+from yolov1_jax.core.augment import Augment
+from yolov1_jax.core.grid import Grid
+from yolov1_jax.core.loss import Loss
+from yolov1_jax.errors import UserError, require_at_least, require_choice, require_share
+
+T = TypeVar("T")
+_BOOLEANS = {"true": True, "false": False, "1": True, "0": False}
 
 
 @dataclass(frozen=True)
@@ -75,6 +86,7 @@ class Config:
     data: str = "tfds:voc"
     encoding: str = ""  # of all annotation files; if empty, UTF-8 or what an XML file declares
     train_split: Literal["train", "trainval"] = "train"
+    split_version: int = 2  # of the rules that split a folder; a stored run keeps its own
     train_on_difficult: bool = False
     epochs: int = 135
     batch_size: int = 64  # over all devices
@@ -117,3 +129,75 @@ class Config:
             raise UserError(f"config.seed must be below {2**31}, got {self.seed}")
         if self.head_only_file and not self.backbone.frozen:
             raise UserError("head_only_file needs backbone.frozen=true; set one or the other")
+
+
+def load_config(name: str | os.PathLike[str], /, **fields: Any) -> Config:
+    """Run a config file, given by its path or by a shipped name such as `voc`.
+
+    `fields` change it, as in `epochs=5` or `**{"grid.size": 14}`.
+    """
+    path = Path(name).expanduser()
+    if not path.is_file():
+        files = importlib.resources.files("yolov1_jax.configs").iterdir()
+        shipped = {Path(f.name).stem: Path(str(f)) for f in files if not f.name.startswith("_")}
+        if name not in shipped:
+            raise UserError(
+                f"{name}: no such config file. The shipped ones are {', '.join(sorted(shipped))}."
+            )
+        path = shipped[str(name)]
+    try:
+        config = runpy.run_path(str(path))["get_config"]()
+    except Exception as error:  # the user's own code
+        raise UserError(f"{path} must define a working get_config(): {error!r}") from error
+    if not isinstance(config, Config):
+        raise UserError(f"{path}: get_config() must return a yolov1_jax.config.Config")
+    return replace_fields(config, fields)
+
+
+def flatten_fields(values: Any) -> dict[str, Any]:
+    """A dataclass, or the nested dictionary of one, as {"a.b": value}."""
+    nested = values if isinstance(values, Mapping) else dataclasses.asdict(values)
+    flat: dict[str, Any] = {}
+    for name, value in nested.items():
+        if isinstance(value, Mapping):
+            flat |= {f"{name}.{inner}": leaf for inner, leaf in flatten_fields(value).items()}
+        else:
+            flat[name] = value
+    return flat
+
+
+def replace_fields(base: T, changes: Mapping[str, Any]) -> T:
+    """`base` with some flat fields changed. Text is converted to each field's type."""
+    known = list(flatten_fields(base))
+    for name in changes:
+        if name not in known:
+            close = [field for field in known if name in field.split(".")]
+            close = close or difflib.get_close_matches(name, known)
+            hint = f"did you mean {' or '.join(close)}?" if close else "see docs/config.md"
+            raise UserError(f"there is no field {name!r}; {hint}")
+    return _replace(base, changes, prefix="")
+
+
+def _replace(base: Any, changes: Mapping[str, Any], prefix: str) -> Any:
+    replaced = {}
+    for field, kind in typing.get_type_hints(type(base)).items():
+        name, value = prefix + field, getattr(base, field)
+        if not dataclasses.is_dataclass(kind):
+            # An unchanged value too, since nothing else checks the types in a config file.
+            replaced[field] = _convert(name, str(changes.get(name, value)), kind)
+        elif type(value) is kind:
+            replaced[field] = _replace(value, changes, f"{name}.")
+        else:
+            raise UserError(f"{name} must be given as {kind.__name__}(...), got {value!r}")  # type: ignore[union-attr]
+    return dataclasses.replace(base, **replaced)
+
+
+def _convert(name: str, text: str, kind: Any) -> Any:
+    if typing.get_origin(kind) is Literal:
+        require_choice(name, text, typing.get_args(kind))
+        return text
+    try:
+        return _BOOLEANS[text.lower()] if kind is bool else kind(text)
+    except (KeyError, ValueError):
+        wanted = {bool: "true or false", int: "a whole number", float: "a number"}[kind]
+        raise UserError(f"{name} must be {wanted}, got {text!r}") from None

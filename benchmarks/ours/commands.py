@@ -4,7 +4,7 @@ import tempfile
 from functools import partial
 from pathlib import Path
 
-from benchmarks import pictures, processes
+from benchmarks import inputs, processes
 from benchmarks.ours.detection import model_file
 from benchmarks.work import Job, Row, Work
 from yolov1_jax.data.load import load_dataset
@@ -25,13 +25,13 @@ def predict(job: Job, network: str, size: int, photos: int = 0, frames: int = 0)
     run, classes = partial(yolov1, "predict", "--model", model, "--json"), load_model(model).classes
     with job.compiling():  # fills the compilation cache, as a first use does
         detections = processes.printed_detections(run, job.data, folder, classes)
-    sources = pictures.sources(folder, job.data, photos, frames)
+    sources = inputs.sources(folder, job.data, photos, frames)
     rows = {name: Row({"": partial(run, path)}, n, turns=2) for name, (path, n) in sources.items()}
     return Work(rows, detections=detections)
 
 
 def evaluate(job: Job, network: str, size: int) -> Work:
-    data = pictures.devkit(job.scratch, 64 if job.quick else 512)
+    data = inputs.devkit(job.scratch, 64 if job.quick else 512)
     model, images = model_file(job, network, size), len(load_dataset(str(data)).splits["val"])
     run = partial(yolov1, "eval", "--model", model, "--data", data, "--split", "val")
     with job.compiling():

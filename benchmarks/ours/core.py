@@ -9,14 +9,15 @@ import numpy as np
 
 from benchmarks import tables
 from benchmarks.work import Job, Row, Work
-from yolov1_jax import encode_targets, metrics, nms, yolo_loss
-from yolov1_jax.forms import Forms
+from yolov1_jax import encode_targets, nms, yolo_loss
+from yolov1_jax.backends import Backend
+from yolov1_jax.evaluation import metrics
 
 
 def product(job: Job, side: int) -> Work:
-    forms = Forms.fastest()
-    factors = np.random.default_rng(0).standard_normal((2, side, side)).astype(forms.factor_dtype)
-    call = _ready(job, jax.jit(forms.dense), *factors)
+    backend = Backend.fastest()
+    factors = np.random.default_rng(0).standard_normal((2, side, side)).astype(backend.factor_dtype)
+    call = _ready(job, jax.jit(backend.dense), *factors)
     return Work({"matrix product": Row({"": call}, flops=2 * side**3)})
 
 

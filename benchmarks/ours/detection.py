@@ -8,20 +8,20 @@ from pathlib import Path
 
 import numpy as np
 
-from benchmarks import pictures, recipes
+from benchmarks import inputs, recipes
 from benchmarks.ours.setup import forward_flops
 from benchmarks.work import Job, Row, Work
 from yolov1_jax import Detector, cli
-from yolov1_jax.prefetch import ordered_map
+from yolov1_jax.runtime.prefetch import ordered_map
 from yolov1_jax.weights.model_file import save_model
 
 
 def detect(job: Job, network: str, size: int, counts: list[int], resized: bool = False) -> Work:
     detector = Detector(recipes.model(job, network, size))
     flops = forward_flops(detector.model.architecture)
-    count = max(*counts, recipes.CHECKED_PICTURES)
-    images = pictures.arrays(job.data, count, size if resized else None)
-    checked = images[: recipes.CHECKED_PICTURES]
+    count = max(*counts, recipes.CHECKED_IMAGES)
+    images = inputs.arrays(job.data, count, size if resized else None)
+    checked = images[: recipes.CHECKED_IMAGES]
 
     def detect_checked(threshold: float) -> list:
         if max(counts) > 1:
@@ -49,7 +49,7 @@ def model_file(job: Job, network: str, size: int) -> str:
         return job.model
     model, path = recipes.model(job, network, size), job.scratch / f"{network}-{size}.safetensors"
     if not path.exists():
-        found = Detector(model)(pictures.arrays(job.data, recipes.CHECKED_PICTURES, None), 0)
+        found = Detector(model)(inputs.arrays(job.data, recipes.CHECKED_IMAGES, None), 0)
         threshold = recipes.handful_threshold([each.scores for each in found])
         save_model(dataclasses.replace(model, threshold=threshold), path)
     return str(path)
@@ -62,7 +62,7 @@ def int8(job: Job, network: str, size: int, counts: list[int]) -> Work:
             ["export", f"--model={model}", f"--out={path}", "--int8", f"--data={job.data}"]
         ):
             raise RuntimeError("the export failed")
-    images = pictures.arrays(job.data, max(*counts, recipes.CHECKED_PICTURES), None)
+    images = inputs.arrays(job.data, max(*counts, recipes.CHECKED_IMAGES), None)
     all_cores, one_core = _session(path, threads=0), _session(path, threads=1)
 
     def run(given: np.ndarray | list[np.ndarray]) -> list:
@@ -71,7 +71,7 @@ def int8(job: Job, network: str, size: int, counts: list[int]) -> Work:
         return all_cores(given)
 
     work = Work({str(n): Row({"": recipes.calls_on(run, images, n)}, n) for n in counts})
-    for image in images[: recipes.CHECKED_PICTURES]:
+    for image in images[: recipes.CHECKED_IMAGES]:
         boxes, scores, labels = run(image)
         work.detections.append(np.column_stack([boxes / (image.shape[1::-1] * 2), scores, labels]))
     return work

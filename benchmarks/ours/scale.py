@@ -11,21 +11,23 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from benchmarks import pictures, processes, tables
+from benchmarks import inputs, processes, tables
 from benchmarks.work import Job, Row, Work
-from yolov1_jax import cli, metrics, parallel
+from yolov1_jax import cli
 from yolov1_jax.config import Config
 from yolov1_jax.data import cache
 from yolov1_jax.data.load import load_dataset
 from yolov1_jax.data.records import Record
+from yolov1_jax.evaluation import metrics
+from yolov1_jax.runtime import parallel
 from yolov1_jax.training.batches import Batches
 from yolov1_jax.training.examples import Examples, pad_objects
 
-_SIDE = 224  # 50,000 pictures then take 7.5 GB of disk
+_SIDE = 224  # 50,000 images then take 7.5 GB of disk
 
 
 def growth(job: Job, images: int) -> Work:
-    data = {n: pictures.devkit(job.scratch, n) for n in (images, 10 * images)}
+    data = {n: inputs.devkit(job.scratch, n) for n in (images, 10 * images)}
     smaller: dict[str, dict[str, float]] = {}
 
     def run(name: str, count: int) -> dict[str, float]:

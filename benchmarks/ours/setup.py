@@ -6,8 +6,8 @@ from typing import Any
 import jax
 
 from benchmarks.work import Job
-from yolov1_jax import parallel
 from yolov1_jax.models.network import Architecture, Network, variable_shapes
+from yolov1_jax.runtime import parallel
 
 
 def start(job: Job) -> None:

@@ -11,12 +11,13 @@ import numpy as np
 from benchmarks import recipes
 from benchmarks.ours.setup import forward_flops
 from benchmarks.work import Job, Row, Work
-from yolov1_jax import LossTerms, heap, parallel
-from yolov1_jax.augment import Scene
+from yolov1_jax import LossTerms
+from yolov1_jax.backends import Backend, Precision
 from yolov1_jax.config import Config
+from yolov1_jax.core.augment import Sample
 from yolov1_jax.data.records import Dataset
-from yolov1_jax.forms import Forms, Precision
 from yolov1_jax.models.network import Architecture, Network
+from yolov1_jax.runtime import heap, parallel
 from yolov1_jax.training.batches import Batches
 from yolov1_jax.training.examples import ExampleSource
 from yolov1_jax.training.state import new_state
@@ -28,7 +29,7 @@ class Run:
 
     def __init__(self, config: Config, dataset: Dataset) -> None:
         self.architecture = Architecture.of(config)
-        network = Network(self.architecture, Forms.fastest(config.precision))
+        network = Network(self.architecture, Backend.fastest(config.precision))
         views = ExampleSource(config, dataset, network, {}).training_views()
         self.batches = Batches(views, config.batch_size, config.seed)
         fresh = jax.jit(partial(new_state, settings=config.optimizer))
@@ -37,7 +38,7 @@ class Run:
         self._constants = parallel.replicate(Constants({}, *counts))
         self._step = compile_step(TrainStep.of(network, config))
 
-    def steps(self, batches: Iterable[Scene]) -> list[float]:
+    def steps(self, batches: Iterable[Sample]) -> list[float]:
         """Each step's loss."""
         pending = []
         for batch in batches:

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import torch
 
-from benchmarks import pictures, processes, recipes
+from benchmarks import inputs, processes, recipes
 from benchmarks.peer.detection import for_prediction
 from benchmarks.peer.detector import Detector, candidates
 from benchmarks.work import Job, Row, Work
@@ -15,7 +15,7 @@ from benchmarks.work import Job, Row, Work
 
 def predict(job: Job, network: str, size: int, photos: int = 0, frames: int = 0) -> Work:
     model, folder = recipes.model(job, network, size), Path(tempfile.mkdtemp(dir=job.scratch))
-    images = pictures.arrays(job.data, recipes.CHECKED_PICTURES, None)
+    images = inputs.arrays(job.data, recipes.CHECKED_IMAGES, None)
     threshold, scripts, probes = model.threshold, {}, {}
     for precision in ("float32", "bfloat16"):
         module = for_prediction(dataclasses.replace(job, precision=precision), model)
@@ -30,7 +30,7 @@ def predict(job: Job, network: str, size: int, photos: int = 0, frames: int = 0)
     probe = Row(probes)
     rows = {
         name: Row({way: partial(scripts[way], path) for way in scripts}, n, turns=2, probe=probe)
-        for name, (path, n) in pictures.sources(folder, job.data, photos, frames).items()
+        for name, (path, n) in inputs.sources(folder, job.data, photos, frames).items()
     }
     detections = processes.printed_detections(scripts["float32"], job.data, folder, model.classes)
     return Work(rows, detections=detections)

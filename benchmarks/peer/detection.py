@@ -5,7 +5,7 @@ from functools import partial
 
 import torch._inductor.config
 
-from benchmarks import pictures, recipes
+from benchmarks import inputs, recipes
 from benchmarks.peer.detector import Detector, candidates
 from benchmarks.peer.network import Network
 from benchmarks.peer.setup import placement, warmed_up
@@ -21,8 +21,8 @@ def for_prediction(job: Job, model: Model) -> Network:
 def detect(job: Job, network: str, size: int, counts: list[int], resized: bool = False) -> Work:
     module = for_prediction(job, recipes.model(job, network, size))
     on_gpu, size = job.device == "gpu", module.image_size
-    count = max(*counts, recipes.CHECKED_PICTURES)
-    images = pictures.arrays(job.data, count, size if resized else None)
+    count = max(*counts, recipes.CHECKED_IMAGES)
+    images = inputs.arrays(job.data, count, size if resized else None)
 
     def first_use(forward: Callable, batch: int) -> Detector:
         detector = Detector(forward, size, batch, module.mean.device)
@@ -35,7 +35,7 @@ def detect(job: Job, network: str, size: int, counts: list[int], resized: bool =
         ways = warmed_up(job, lambda x: candidates(module, x), partial(first_use, batch=batch))
         detectors |= {(way, batch): detector for way, detector in ways.items()}
 
-    checked, first = images[: recipes.CHECKED_PICTURES], next(iter(detectors.values()))
+    checked, first = images[: recipes.CHECKED_IMAGES], next(iter(detectors.values()))
     threshold = recipes.handful_threshold([rows[:, 4] for rows in first(checked, 0)])
 
     def row(count: int) -> Row:

@@ -56,7 +56,7 @@ class Detector:
 
     @torch.no_grad()
     def __call__(self, images: np.ndarray | list[np.ndarray], threshold: float) -> list[np.ndarray]:
-        """Each picture's (K, 6) detections, with boxes in its own pixels."""
+        """Each image's (K, 6) detections, with boxes in its own pixels."""
         images = images if isinstance(images, list) else [images]
         batch = len(self._input)
         groups = [images[start : start + batch] for start in range(0, len(images), batch)]

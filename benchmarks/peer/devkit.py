@@ -4,10 +4,10 @@ import collections
 
 import numpy as np
 
-from yolov1_jax.metrics import Found, Truths
+from yolov1_jax.evaluation.metrics import DetectionTable, GroundTruth
 
 
-def average_precision(found: Found, truths: Truths, label: int) -> float:
+def average_precision(found: DetectionTable, truths: GroundTruth, label: int) -> float:
     found, truths = found.select(found.labels == label), truths.select(truths.labels == label)
     rows_of = collections.defaultdict(list)
     for row, image in enumerate(truths.images.tolist()):

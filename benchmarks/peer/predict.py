@@ -1,4 +1,4 @@
-"""A PyTorch user's predict script: `MODEL SOURCE` in, a line of JSON for each picture out."""
+"""A PyTorch user's predict script: `MODEL SOURCE` in, a line of JSON for each image out."""
 
 import itertools
 import json
@@ -16,10 +16,10 @@ from PIL import Image, ImageOps
 from benchmarks.peer.detector import Detector, candidates, stretch
 from benchmarks.peer.setup import keep_freed_memory
 
-Picture = tuple[np.ndarray, tuple[int, int]]  # the network's input, and the full size
+ImageLike = tuple[np.ndarray, tuple[int, int]]  # the network's input, and the full size
 
 
-def read_photo(path: Path, size: int) -> Picture:
+def read_photo(path: Path, size: int) -> ImageLike:
     with Image.open(path) as image:
         full_size = image.size
         image.draft(None, (size, size))
@@ -27,7 +27,7 @@ def read_photo(path: Path, size: int) -> Picture:
         return stretch(np.asarray(image), size), full_size
 
 
-def read_video(path: Path, size: int) -> Iterator[Picture]:
+def read_video(path: Path, size: int) -> Iterator[ImageLike]:
     video = cv2.VideoCapture(str(path))
     while (frame := video.read()[1]) is not None:
         yield cv2.cvtColor(stretch(frame, size), cv2.COLOR_BGR2RGB), frame.shape[1::-1]
@@ -42,10 +42,10 @@ def main(model: Path, source: Path) -> None:
     files = sorted(source.iterdir()) if source.is_dir() else [source]
     with ThreadPoolExecutor() as pool:
         if source.suffix == ".mp4":
-            pictures = read_video(source, size)
+            frames = read_video(source, size)
         else:
-            pictures = pool.map(partial(read_photo, size=size), files)
-        while group := list(itertools.islice(pictures, batch)):
+            frames = pool.map(partial(read_photo, size=size), files)
+        while group := list(itertools.islice(frames, batch)):
             images, sizes = zip(*group, strict=True)
             for rows, full_size in zip(detector(list(images), threshold), sizes, strict=True):
                 rows[:, :4] *= np.array(full_size * 2) / size

@@ -25,7 +25,7 @@ from yolov1_jax.training.examples import pad_objects
 Batch = list[Tensor]  # uint8 images, their saturation and exposure factors, and targets
 
 
-class Pictures(torch.utils.data.Dataset):
+class Images(torch.utils.data.Dataset):
     def __init__(self, config: Config, dataset: Dataset) -> None:
         records = dataset.splits["train"]
         self.paths = [str(record.image) for record in records]
@@ -66,8 +66,8 @@ def collate(examples: list[tuple[np.ndarray, ...]]) -> Batch:
 class Run:
     def __init__(self, job: Job, config: Config, dataset: Dataset) -> None:
         self.device, self._dtype = placement(job)
-        self._config, self._pictures = config, Pictures(config, dataset)
-        self.steps_per_epoch = -(-len(self._pictures.paths) // config.batch_size)
+        self._config, self._images = config, Images(config, dataset)
+        self.steps_per_epoch = -(-len(self._images.paths) // config.batch_size)
         architecture, settings = Architecture.of(config), config.optimizer
         self.network = Network(architecture, recipes.random_weights(architecture)).to(self.device)
         self.parameters = list(self.network.parameters())
@@ -118,14 +118,14 @@ class Run:
         return losses
 
     def first_batch(self) -> Batch:
-        examples = [self._pictures[index] for index in next(self._indices())]
+        examples = [self._images[index] for index in next(self._indices())]
         return [x.to(self.device) for x in collate(examples)]
 
     def batches(self) -> Iterator[Batch]:
         """Endless, so that the workers never pause between epochs."""
         on_gpu = self.device.type == "cuda"
         loader = DataLoader(
-            self._pictures,
+            self._images,
             batch_sampler=self._indices(),
             collate_fn=collate,
             num_workers=os.cpu_count() or 1,
@@ -147,7 +147,7 @@ class Run:
     def _indices(self) -> Iterator[list[int]]:
         shape = (self.steps_per_epoch, self._config.batch_size)
         while True:
-            yield from np.resize(np.random.permutation(len(self._pictures.paths)), shape).tolist()
+            yield from np.resize(np.random.permutation(len(self._images.paths)), shape).tolist()
 
 
 def train(job: Job, network: str, size: int, batch: int, images: int | None) -> Work:

@@ -9,13 +9,13 @@ import jax
 import numpy as np
 
 from benchmarks.questions import measures
-from yolov1_jax import fields, parallel
-from yolov1_jax.config import Backbone, Config, Head, Optimizer
+from yolov1_jax.config import Backbone, Config, Head, Optimizer, replace_fields
 from yolov1_jax.data.load import load_dataset
 from yolov1_jax.data.records import Dataset
-from yolov1_jax.detector import Detector
-from yolov1_jax.evaluation import detect_rows
-from yolov1_jax.metrics import Truths
+from yolov1_jax.evaluation.evaluate import detect_rows
+from yolov1_jax.evaluation.metrics import GroundTruth
+from yolov1_jax.inference.detector import Detector
+from yolov1_jax.runtime import parallel
 from yolov1_jax.training.driver import train
 from yolov1_jax.training.examples import ExampleSource
 from yolov1_jax.training.run_folder import RunFolder
@@ -53,7 +53,7 @@ def run_seeds(name: str, data: str, variant: str, out: Path) -> list[dict[str, A
             parallel.start()
             dataset, folder = load_dataset(data), RunFolder(file.with_suffix(""))
             config = dataclasses.replace(_BASE, data=data, seed=seed, epochs=_EPOCHS[name])
-            config = fields.replace_fields(config, VARIANTS[variant])
+            config = replace_fields(config, VARIANTS[variant])
             train(config, dataset, folder, report=False)
             file.write_text(json.dumps(_measure(config, dataset, Detector.load(folder.path))))
     return [json.loads(file.read_text()) for file in files]
@@ -65,7 +65,7 @@ def _measure(config: Config, dataset: Dataset, detector: Detector) -> dict[str, 
     val, grid = source.examples("val"), network.architecture.grid
     found, truths = (
         detect_rows(network, variables, val.inputs, records),
-        Truths.from_records(records),
+        GroundTruth.from_records(records),
     )
     result = measures.accuracy(found, truths, dataset, grid)
     if grid.boxes == 2 and not grid.class_per_box:

@@ -4,10 +4,12 @@ from typing import Any
 
 import numpy as np
 
-from yolov1_jax import Grid, boxes, encode_targets, metrics
+from yolov1_jax import Grid, encode_targets
+from yolov1_jax.core import boxes
+from yolov1_jax.core.matching import match
 from yolov1_jax.data.records import Dataset
-from yolov1_jax.matching import match
-from yolov1_jax.metrics import Found, Truths
+from yolov1_jax.evaluation import metrics
+from yolov1_jax.evaluation.metrics import DetectionTable, GroundTruth
 from yolov1_jax.training.examples import Examples
 
 SIZES = {"small": (0.0, 0.04), "medium": (0.04, 0.25), "large": (0.25, np.inf)}  # of the image
@@ -15,12 +17,14 @@ RECALL_THRESHOLD = 0.2
 _PLOTTED = 1500
 
 
-def accuracy(found: Found, truths: Truths, dataset: Dataset, grid: Grid) -> dict[str, Any]:
+def accuracy(
+    found: DetectionTable, truths: GroundTruth, dataset: Dataset, grid: Grid
+) -> dict[str, Any]:
     """mAP, mAP by object size, and recall on objects that do and do not share a cell."""
     sizes = np.array([(record.width, record.height) * 2 for record in dataset.splits["val"]])
     true_boxes, found_boxes = truths.boxes / sizes[truths.images], found.boxes / sizes[found.images]
 
-    def mean_ap(found: Found, truths: Truths) -> float:
+    def mean_ap(found: DetectionTable, truths: GroundTruth) -> float:
         aps = metrics.average_precisions(found, truths, grid.classes, dataset.protocol)
         return metrics.mean_ap(aps)
 

@@ -42,7 +42,7 @@ def test_json_holds_counts_problems_and_the_grids_share(pets, capsys):
     shares = {(row["size"], row["per_cell"]): row["share"] for row in found["grid"]}
     assert (shares[7, 1], shares[10, 1], shares[14, 1], shares[7, 2]) == (0.8, 0.8, 1, 1)
     red, green, _ = np.asarray(Image.open(found["samples"]), int).T
-    assert np.abs(red - green).max() > 100  # coloured boxes on grey pictures
+    assert np.abs(red - green).max() > 100  # coloured boxes on grey images
 
 
 def test_the_text_shows_names_as_typed_and_a_better_setting(pets, capsys):
@@ -88,7 +88,7 @@ def test_no_place_for_the_samples_does_not_fail_the_dataset(pets, capsys):
     assert "samples were not saved" in err
 
 
-def test_pillow_does_not_warn_of_pictures_within_our_limit(pets, monkeypatch, recwarn):
+def test_pillow_does_not_warn_of_images_within_our_limit(pets, monkeypatch, recwarn):
     monkeypatch.setattr(Image, "MAX_IMAGE_PIXELS", 80 * 60 - 1)
     assert cli.main(["check", "pets"]) == 0
     assert Image.DecompressionBombWarning not in [warning.category for warning in recwarn]

@@ -22,7 +22,7 @@ FILES = ["eval", "--detections", "results", "--data", "data"]
 
 @pytest.fixture(autouse=True)
 def project(tmp_path, monkeypatch):
-    """A devkit without pictures. Half of the cats are found, and the dogs have no result file."""
+    """A devkit without images. Half of the cats are found, and the dogs have no result file."""
     monkeypatch.chdir(tmp_path)
     box = "<bndbox><xmin>11</xmin><ymin>11</ymin><xmax>20</xmax><ymax>20</ymax></bndbox>"
     size = "<size><width>500</width><height>333</height></size>"

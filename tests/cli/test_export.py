@@ -8,8 +8,8 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from tests.detector import colour_model as known
-from tests.detector.colour_model import BLUE, PURPLE, RED, picture
+from tests.inference import colour_model as known
+from tests.inference.colour_model import BLUE, PURPLE, RED, image
 from yolov1_jax import cli
 from yolov1_jax.weights.model_file import save_model
 
@@ -25,7 +25,7 @@ def test_stablehlo_takes_any_size_and_carries_its_classes(export):
     assert export("--out", "new/model.stablehlo") == 0
     detector = jax.export.deserialize(Path("new/model.stablehlo").read_bytes())
     for scale in (1, 3):
-        found = detector.call(picture(PURPLE, 200 * scale, 100 * scale))
+        found = detector.call(image(PURPLE, 200 * scale, 100 * scale))
         assert found["labels"].tolist() == [0, 1, -1, -1]
         expected = [known.RED_BOX, known.BLUE_BOX]
         np.testing.assert_allclose(found["boxes"][:2] / scale, expected, atol=1e-3)
@@ -40,7 +40,7 @@ def test_onnx(export, words):
     onnxruntime = pytest.importorskip("onnxruntime")
     os.makedirs("data/train")
     for number in range(4):
-        Image.fromarray(picture(PURPLE)).save(f"data/train/{number}.png")
+        Image.fromarray(image(PURPLE)).save(f"data/train/{number}.png")
         Path(f"data/train/{number}.txt").write_text("0 0.5 0.5 0.2 0.2\n")
     assert export("--format", "onnx", "--out", "model.onnx", "--threshold", "0.7", *words) == 0
 
@@ -48,10 +48,10 @@ def test_onnx(export, words):
     assert (
         tuple(json.loads(session.get_modelmeta().custom_metadata_map["classes"])) == known.CLASSES
     )
-    boxes, scores, labels = session.run(None, {"image": picture(RED)})
+    boxes, scores, labels = session.run(None, {"image": image(RED)})
     np.testing.assert_allclose(boxes, [known.RED_BOX], atol=0.5)
     assert (scores.tolist(), labels.tolist()) == ([pytest.approx(0.9, abs=0.01)], [0])
-    assert session.run(["boxes"], {"image": picture(BLUE)})[0].shape == (0, 4)
+    assert session.run(["boxes"], {"image": image(BLUE)})[0].shape == (0, 4)
     assert (b"QuantizeLinear" in Path("model.onnx").read_bytes()) == bool(words)
 
 

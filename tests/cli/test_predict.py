@@ -11,11 +11,11 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from tests.detector import colour_model as known
-from tests.detector.colour_model import BLUE, PURPLE, RED, picture
+from tests.inference import colour_model as known
+from tests.inference.colour_model import BLUE, PURPLE, RED, image
 from yolov1_jax import cli
+from yolov1_jax.backends import Backend
 from yolov1_jax.data.load import load_dataset
-from yolov1_jax.forms import Forms
 from yolov1_jax.weights.model_file import save_model
 
 RED_NAME, BLUE_NAME, _ = known.CLASSES
@@ -37,13 +37,13 @@ def predict(model, tmp_path, monkeypatch):
 
 def save(path, colour):
     Path(path).parent.mkdir(parents=True, exist_ok=True)
-    Image.fromarray(picture(colour)).save(path)
+    Image.fromarray(image(colour)).save(path)
 
 
 def save_video(path, colours):
     writer = cv2.VideoWriter(path, cv2.VideoWriter.fourcc(*"MJPG"), 10, (200, 100))
     for colour in colours:
-        writer.write(picture(colour[::-1]))
+        writer.write(image(colour[::-1]))
     writer.release()
 
 
@@ -62,7 +62,7 @@ def names(line):
     return [found["label"] for found in line["detections"]]
 
 
-def test_json_lines_and_pictures(predict, capsys):
+def test_json_lines_and_images(predict, capsys):
     save("照片.png", PURPLE)
     assert predict("照片.png", "--json", "--out", "out") == 0
     text = capsys.readouterr().out
@@ -171,7 +171,7 @@ def test_unreadable_sources_are_named_and_the_rest_go_on(predict, capsys):
     save("in/1.png", RED)
     save("in/5.png", BLUE)
     for name in ("2.jpg", "3.mp4", "4.heic"):
-        Path("in", name).write_text("not a picture")
+        Path("in", name).write_text("not an image")
     assert predict("gone.jpg", "in", "--json", "--out", "out") == 1
     out, err = capsys.readouterr()
     assert [names(json.loads(line)) for line in out.splitlines()] == [[RED_NAME], [BLUE_NAME]]
@@ -191,7 +191,7 @@ def test_only_earlier_predictions_are_replaced(predict, capsys):
         assert cause in capsys.readouterr().err
     assert {path: path.read_bytes() for path in Path().rglob("*.*")} == before
 
-    for _ in range(2):  # the second run neither refuses nor reads the first one's pictures
+    for _ in range(2):  # the second run neither refuses nor reads the first one's images
         assert predict("in", "--out", "in/out", "--json") == 0
         assert [line["image"] for line in printed(capsys)] == ["in/a.png"]
     assert predict("in/out/a.png", "--out", "in/out") == 1
@@ -230,7 +230,7 @@ class FakeCamera:
     def read(self):
         works = self.on_read(self.reads)
         self.reads += 1
-        return works, picture(RED[::-1])
+        return works, image(RED[::-1])
 
     def get(self, _):
         return 0
@@ -255,7 +255,7 @@ def test_a_camera_answers_each_frame_and_stops_whole(predict, capsys, monkeypatc
 
     camera = FakeCamera(on_read)
     monkeypatch.setattr(cv2, "VideoCapture", {0: camera}.__getitem__)
-    monkeypatch.setattr(Forms, "images_per_call", 16)
+    monkeypatch.setattr(Backend, "images_per_call", 16)
     assert predict("0", "--json", "--out", "out", "--format", "json,coco") == 130
     assert camera.released
     assert [names(line) for line in lines] == [[RED_NAME]] * 5
@@ -274,6 +274,6 @@ def test_a_missing_camera_is_reported(predict, capsys, monkeypatch):
 def test_predict_imports_nothing_for_training_or_reports():
     code = "import sys, yolov1_jax.cli.predict; print(*sys.modules)"
     loaded = set(subprocess.check_output([sys.executable, "-c", code], text=True).split())
-    assert "yolov1_jax.detector" in loaded
+    assert "yolov1_jax.inference.detector" in loaded
     heavy = {"yolov1_jax.training", "tensorflow_datasets", "orbax", "optax", "matplotlib", "grain"}
     assert not loaded & heavy

@@ -13,7 +13,7 @@ class Files:
         self.root = root
 
     def write(self, files):
-        """Each value is text, bytes, a dict for JSON, or a picture's (width, height)."""
+        """Each value is text, bytes, a dict for JSON, or an image's (width, height)."""
         for name, content in files.items():
             path = self.root / name
             path.parent.mkdir(parents=True, exist_ok=True)
@@ -59,16 +59,16 @@ class Files:
         return "\n".join([f"<annotation>{head}", *rows, "</annotation>"])
 
     @staticmethod
-    def coco(pictures, categories, size=(200, 100)):
+    def coco(images, categories, size=(200, 100)):
         """COCO JSON for {file name: [(category id, bbox)]} and {category id: name}."""
         return {
             "images": [
                 {"id": index, "file_name": name, "width": size[0], "height": size[1]}
-                for index, name in enumerate(pictures)
+                for index, name in enumerate(images)
             ],
             "annotations": [
                 {"id": 100 * index + row, "image_id": index, "category_id": label, "bbox": box}
-                for index, objects in enumerate(pictures.values())
+                for index, objects in enumerate(images.values())
                 for row, (label, box) in enumerate(objects)
             ],
             "categories": [{"id": key, "name": name} for key, name in categories.items()],

@@ -46,7 +46,7 @@ def kept(folder):
     return sorted(file.name[0] for file in folder.glob("*.rows*"))
 
 
-def test_pictures_are_decoded_once(data, monkeypatch):
+def test_images_are_decoded_once(data, monkeypatch):
     cache.image_rows(records(data), 4, 1e6)
     monkeypatch.setattr(cache, "read_square", lambda *_: pytest.fail("decoded again"))
     assert colours(cache.image_rows(records(data), 4, 1e6)) == [[0, 0, 255], [255, 0, 0]]
@@ -54,25 +54,25 @@ def test_pictures_are_decoded_once(data, monkeypatch):
 
 def test_edits_show_even_if_size_and_date_are_the_same(data):
     cache.image_rows(records(data), 4, 1e6)
-    picture = data / "train/red.bmp"
-    before = picture.stat()
-    while picture.stat().st_ctime_ns == before.st_ctime_ns:  # the clock ticks coarsely
-        Image.new("RGB", (9, 7), "lime").save(picture)
-        os.utime(picture, ns=(before.st_atime_ns, before.st_mtime_ns))
+    image = data / "train/red.bmp"
+    before = image.stat()
+    while image.stat().st_ctime_ns == before.st_ctime_ns:  # the clock ticks coarsely
+        Image.new("RGB", (9, 7), "lime").save(image)
+        os.utime(image, ns=(before.st_atime_ns, before.st_mtime_ns))
     (data / "train/red.txt").write_text("0 0.25 0.5 0.5 0.5\n")
     assert colours(cache.image_rows(records(data), 4, 1e6)) == [[0, 0, 255], [0, 255, 0]]
     assert pad_objects(records(data), False)[0][1, 0].tolist() == [0, 0.25, 0.5, 0.75]
 
 
 @pytest.mark.parametrize(("budget", "free"), [(95, 1e6), (1e6, 95)])
-def test_pictures_past_the_budget_or_the_disk_stream(data, folder, monkeypatch, budget, free):
+def test_images_past_the_budget_or_the_disk_stream(data, folder, monkeypatch, budget, free):
     monkeypatch.setattr(cache, "_free_disk", lambda: free)
     assert colours(cache.image_rows(records(data), 4, budget)) == [[0, 0, 255], [255, 0, 0]]
     assert kept(folder) == []
 
 
 @pytest.mark.parametrize("budget", [0, 1e6])
-def test_a_cut_picture_is_named_before_training(data, folder, budget):
+def test_a_cut_image_is_named_before_training(data, folder, budget):
     listed = records(data)
     os.truncate(data / "train/red.bmp", 80)
     with pytest.raises(UserError, match=r"red\.bmp"):

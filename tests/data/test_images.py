@@ -10,7 +10,7 @@ NOISE = np.random.default_rng(0).integers(0, 256, (24, 40, 3), np.uint8)
 
 @pytest.mark.parametrize("suffix", ["jpg", "png", "webp", "tiff"])
 @pytest.mark.parametrize("orientation", range(1, 9))
-def test_exif_turns_a_picture_as_pillow_does(tmp_path, orientation, suffix):
+def test_exif_turns_a_image_as_pillow_does(tmp_path, orientation, suffix):
     path = tmp_path / f"photo.{suffix}"
     exif = Image.Exif()
     exif[0x0112] = orientation
@@ -87,15 +87,15 @@ def test_a_wrong_array_is_refused(array):
 
 
 @pytest.mark.parametrize("thing", [None, 0, b"\xff\xd8", iter(["a.jpg"])])
-def test_what_is_no_picture_is_refused(thing):
+def test_what_is_no_image_is_refused(thing):
     with pytest.raises(UserError, match="a path, a PIL image or a NumPy array"):
         read_image(thing)
 
 
 def test_the_fingerprint_follows_the_file(tmp_path):
-    picture = ImageFile(tmp_path / "a.png")
-    Image.new("RGB", (4, 4)).save(picture.path)
-    before = picture.fingerprint()
-    assert picture.fingerprint() == before
-    Image.fromarray(NOISE).save(picture.path)
-    assert picture.fingerprint() != before
+    image = ImageFile(tmp_path / "a.png")
+    Image.new("RGB", (4, 4)).save(image.path)
+    before = image.fingerprint()
+    assert image.fingerprint() == before
+    Image.fromarray(NOISE).save(image.path)
+    assert image.fingerprint() != before

@@ -32,7 +32,7 @@ def test_what_has_no_partner_is_shown_and_litter_is_not(files):
 
 
 @pytest.mark.parametrize("suffix", ["jpg", "png"])
-def test_cut_and_empty_pictures_are_named_and_nothing_is_written(files, suffix):
+def test_cut_and_empty_images_are_named_and_nothing_is_written(files, suffix):
     files.write({f"{name}.xml": files.xml(CAT) for name in ("whole", "padded", "cut", "empty")})
     noise = np.random.default_rng(0).integers(0, 256, (100, 200, 3), np.uint8)
     Image.fromarray(noise).save(files.root / f"whole.{suffix}")
@@ -60,7 +60,7 @@ def test_a_converted_copy_is_mentioned_and_not_doubled(files):
     ("content", "spec", "cause"),
     [
         ({"a.jpg": SIZE}, "missing", "does not exist"),
-        ({"a.jpg": SIZE}, "", "1 pictures but no VOC XML"),
+        ({"a.jpg": SIZE}, "", "1 images but no VOC XML"),
         ({"a.zip": b"PK"}, "a.zip", "unpack"),
         ({"a.jpg": SIZE, "a.json": {"shapes": []}}, "", "LabelMe"),
         ({"a.jpg": SIZE, "x.xml": "<annotations><image/></annotations>"}, "", "CVAT"),
@@ -105,7 +105,7 @@ def test_format_samples(shared, tmp_path):
             "relaxed_yolo": 4,
         },
         "roboflow_dataset": {"coco": 4, "voc": 4, "yolo": 4, "yolo_obb": "rotated"},
-        "voc_dataset": {"voc_dataset1": 2, "voc_dataset2": "no pictures", "voc_dataset3": 1},
+        "voc_dataset": {"voc_dataset1": 2, "voc_dataset2": "no images", "voc_dataset3": 1},
         "yolo_dataset": {"annotations": 2, "labels": 4, "strict": 2},
     }
     for folder in unpack(shared, "format-samples", tmp_path).glob("*/*/"):

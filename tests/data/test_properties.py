@@ -26,52 +26,52 @@ OBJECTS = st.builds(
     spans(WIDTH),
     spans(HEIGHT),
 )
-PICTURES = st.dictionaries(
+IMAGES = st.dictionaries(
     st.sampled_from(["1", "b.2", "图 3", "test_4"]), st.lists(OBJECTS, max_size=4), min_size=1
-).filter(lambda pictures: any(pictures.values()))
+).filter(lambda images: any(images.values()))
 
 
-def as_voc(files, pictures):
+def as_voc(files, images):
     return {
         f"Annotations/{name}.xml": files.xml(
             *((escape(n), a + 1, b + 1, c, d) for n, a, b, c, d in objects), size=SIZE
         )
-        for name, objects in pictures.items()
+        for name, objects in images.items()
     }
 
 
-def as_yolo(files, pictures):
+def as_yolo(files, images):
     return {"data.yaml": f"train: images\nnames: [{', '.join(NAMES)}]"} | {
         f"labels/{name}.txt": "".join(
             f"{NAMES.index(n)} {(a + c) / 2 / WIDTH} {(b + d) / 2 / HEIGHT} "
             f"{(c - a) / WIDTH} {(d - b) / HEIGHT}\n"
             for n, a, b, c, d in objects
         )
-        for name, objects in pictures.items()
+        for name, objects in images.items()
     }
 
 
-def as_coco(files, pictures):
+def as_coco(files, images):
     rows = {
         f"{name}.png": [(3 * NAMES.index(n), [a, b, c - a, d - b]) for n, a, b, c, d in objects]
-        for name, objects in pictures.items()
+        for name, objects in images.items()
     }
     categories = {3 * index: name for index, name in enumerate(NAMES)}
     return {"labels.json": json.dumps(files.coco(rows, categories, SIZE))}
 
 
-def images(pictures):
-    return {f"images/{name}.png": SIZE for name in pictures}
+def images(images):
+    return {f"images/{name}.png": SIZE for name in images}
 
 
 @QUICK
-@given(PICTURES)
-def test_one_dataset_reads_the_same_in_all_three_formats(new_files, pictures):
+@given(IMAGES)
+def test_one_dataset_reads_the_same_in_all_three_formats(new_files, objects):
     splits = []
     for write in (as_voc, as_yolo, as_coco):
         files = new_files()
-        dataset = files.load(images(pictures) | write(files, pictures))
-        assert (files.objects(dataset), dataset.problems) == (pictures, [])
+        dataset = files.load(images(objects) | write(files, objects))
+        assert (files.objects(dataset), dataset.problems) == (objects, [])
         splits.append(files.ids(dataset))
     assert splits[0] == splits[1] == splits[2]
 

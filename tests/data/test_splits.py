@@ -13,7 +13,7 @@ def held_out(ids):
     return {record.id for record in splits.get("val", [])}
 
 
-def test_made_up_validation_survives_reordering_and_new_pictures():
+def test_made_up_validation_survives_reordering_and_new_images():
     ids = [f"photo{number}" for number in range(1000)]
     val = held_out(ids)
     assert 160 < len(val) < 240
@@ -41,7 +41,7 @@ def test_a_tiny_dataset_keeps_both_sides(count):
         (["", "val"], ["train", "val"]),
     ],
 )
-def test_each_picture_ends_in_one_split(claims, expected):
+def test_each_image_ends_in_one_split(claims, expected):
     assert choose_splits([claim.split() for claim in claims], []) == expected
 
 

@@ -1,4 +1,4 @@
-"""Untrained models whose boxes depend on the picture, and pictures to show them."""
+"""Untrained models whose boxes depend on the image, and images to show them."""
 
 import cv2
 import numpy as np

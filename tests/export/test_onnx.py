@@ -6,14 +6,14 @@ from collections import Counter
 import numpy as np
 import pytest
 
-from tests.detector.colour_model import colour_model
 from tests.export.random_model import blotches, random_model
+from tests.inference.colour_model import colour_model
 from yolov1_jax.config import Head
+from yolov1_jax.core.grid import Grid
 from yolov1_jax.data.images import read_square
 from yolov1_jax.data.records import Dataset, Record
-from yolov1_jax.detector import Detector
 from yolov1_jax.export.program import Program
-from yolov1_jax.grid import Grid
+from yolov1_jax.inference.detector import Detector
 from yolov1_jax.models.network import Architecture
 
 pytest.importorskip("jax2onnx")
@@ -59,7 +59,7 @@ def assert_best_boxes_are_found(expected, boxes, scores, names, pixels, share):
 
 
 @pytest.mark.parametrize("family", FAMILIES)
-def test_onnx_runtime_alone_gives_the_same_boxes_on_a_wide_picture(family, tmp_path):
+def test_onnx_runtime_alone_gives_the_same_boxes_on_a_wide_image(family, tmp_path):
     model = random_model(FAMILIES[family])
     size = model.architecture.image_size
     # Whole multiples of the input, so that neither side rounds a pixel and the match is close.

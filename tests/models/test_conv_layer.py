@@ -6,9 +6,9 @@ import jax
 import numpy as np
 import pytest
 
-from yolov1_jax.forms import Forms
+from yolov1_jax.backends import Backend
 from yolov1_jax.models.layers import Conv
-from yolov1_jax.parallel import AXIS
+from yolov1_jax.runtime.parallel import AXIS
 
 
 class Usual(nn.Module):
@@ -46,5 +46,5 @@ def test_pooling_first_changes_nothing_even_for_negative_scales(window, train):
         )
         return jax.jit(on_each_device)({"kernel": kernel, "norm": norm}, x)
 
-    ours = Conv(4, 3, Forms("cpu"), batch_norm=True, pool=window)
+    ours = Conv(4, 3, Backend("cpu"), batch_norm=True, pool=window)
     chex.assert_trees_all_close(results(ours), results(Usual(window)), atol=1e-4)

@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 
 from yolov1_jax import Grid, Loss, UserError
+from yolov1_jax.backends import Backend
 from yolov1_jax.config import Backbone, Config, Head
-from yolov1_jax.forms import Forms
 from yolov1_jax.models.backbones import BACKBONES
 from yolov1_jax.models.network import Architecture, Network, variable_shapes
 from yolov1_jax.weights.model import flatten, fold_batch_norm, for_prediction, nest
@@ -74,7 +74,7 @@ def test_fast_yolo_has_as_many_numbers_as_darknets_file():
 )
 def test_each_head_gives_the_grid_in_float32_from_bfloat16(head):
     architecture = Architecture("mini", 1, head, Grid(5, 3, 2, class_per_box=True), 48)
-    predictions, _, _ = traced_predictions(Network(architecture, Forms("tpu", bfloat16=True)))
+    predictions, _, _ = traced_predictions(Network(architecture, Backend("tpu", bfloat16=True)))
     assert (predictions.shape, predictions.dtype) == ((2, 5, 5, 21), np.float32)
 
 
@@ -86,7 +86,7 @@ QUICK = ("fast", "resnet18", "convnext_atto")
 )
 def test_each_backbone_gives_the_maps_that_it_declares(name):
     architecture = Architecture.of(Config(backbone=Backbone(name, stages=4), head=CONV))
-    predictions, maps, rows = traced_predictions(Network(architecture, Forms("tpu", True)))
+    predictions, maps, rows = traced_predictions(Network(architecture, Backend("tpu", True)))
     assert (predictions.shape, predictions.dtype) == ((2, 7, 7, 30), np.float32)
     assert [x.shape[1:] for x in maps] == architecture.map_shapes
     assert {x.dtype.name for x in maps} == {"bfloat16"}
@@ -121,11 +121,11 @@ def test_folding_batch_norm_keeps_the_predictions():
     np.testing.assert_allclose(after, before, atol=1e-4)
 
 
-@pytest.mark.parametrize("backend", ["cpu", "tpu"])
-def test_bfloat16_stays_near_float32(backend):
-    weights, forms = random_weights(MINI), Forms(backend, bfloat16=True)
+@pytest.mark.parametrize("platform", ["cpu", "tpu"])
+def test_bfloat16_stays_near_float32(platform):
+    weights, backend = random_weights(MINI), Backend(platform, bfloat16=True)
     exact = predict(Network(MINI), nest(weights), IMAGES)
-    rounded = predict(Network(MINI, forms), for_prediction(weights, forms), IMAGES)
+    rounded = predict(Network(MINI, backend), for_prediction(weights, backend), IMAGES)
     assert rounded.dtype == np.float32
     assert 0 < np.linalg.norm(rounded - exact) < 0.03 * np.linalg.norm(exact)
 
@@ -178,8 +178,8 @@ def test_whole_networks_agree_in_every_form(name, side):
         return value, gradient / abs(gradient).max()
 
     results = [
-        predictions_and_gradient(Network(architecture, Forms(backend)), variables, images)
-        for backend in ("plain", "cpu", "gpu", "tpu")
+        predictions_and_gradient(Network(architecture, Backend(platform)), variables, images)
+        for platform in ("plain", "cpu", "gpu", "tpu")
     ]
     chex.assert_trees_all_close(*results, rtol=1e-3, atol=1e-3)
 

@@ -15,7 +15,11 @@ from yolov1_jax.training.results import Results
 # 21 images make 3 steps an epoch, the last one short, and divide among no number of devices.
 SPLITS = {"train": 21, "val": 21, "test": 3}
 CONFIG = """
-from yolov1_jax.config import Backbone, Config, Grid, Head, Optimizer
+from yolov1_jax.config import Backbone
+from yolov1_jax.config import Config
+from yolov1_jax.config import Grid
+from yolov1_jax.config import Head
+from yolov1_jax.config import Optimizer
 
 def get_config():
     return Config(
@@ -43,10 +47,10 @@ class Project:
                 self.draw(id, [(("red", "blue")[index % 2], left, top, left + 26, top + 20)])
 
     def draw(self, id, objects, size=(48, 40)):
-        picture = Image.new("RGB", size, "white")
+        image = Image.new("RGB", size, "white")
         for colour, *box in objects:
-            ImageDraw.Draw(picture).rectangle(box, colour)
-        picture.save(self.data / f"JPEGImages/{id}.jpg")
+            ImageDraw.Draw(image).rectangle(box, colour)
+        image.save(self.data / f"JPEGImages/{id}.jpg")
         self.label(id, objects)
 
     def label(self, id, objects):

@@ -8,8 +8,8 @@ import pytest
 from tensorboard.backend.event_processing.plugin_event_accumulator import EventAccumulator
 from tensorboard.util.tensor_util import make_ndarray
 
-from yolov1_jax import metrics
 from yolov1_jax.cli import main
+from yolov1_jax.evaluation import metrics
 from yolov1_jax.training import loop
 from yolov1_jax.training.metrics_log import MetricsLog
 from yolov1_jax.training.run_folder import RunFolder

@@ -6,10 +6,10 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from yolov1_jax.augment import Augment
+from yolov1_jax.backends import Backend
+from yolov1_jax.core.augment import Augment
 from yolov1_jax.data.images import ImageFile
 from yolov1_jax.data.records import Record
-from yolov1_jax.forms import Forms
 from yolov1_jax.training import features
 from yolov1_jax.training.examples import pad_objects
 
@@ -18,7 +18,7 @@ SIDE, IMAGES = 64, 7  # the last batch of four is short
 
 @pytest.fixture
 def view(tmp_path, monkeypatch):
-    """Views of pictures with one off-centre box each, as bright as its label says."""
+    """Views of images with one off-centre box each, as bright as its label says."""
     records = []
     for index in range(IMAGES):
         left, top, right, bottom = box = np.array([6 + index, 22, 26 + index, 50 - index])
@@ -31,7 +31,7 @@ def view(tmp_path, monkeypatch):
     architecture = SimpleNamespace(
         image_size=SIDE, packed_bytes=SIDE**2, stages=1, head=SimpleNamespace(width=0)
     )
-    network = SimpleNamespace(architecture=architecture, forms=Forms("cpu"))
+    network = SimpleNamespace(architecture=architecture, backend=Backend("cpu"))
     monkeypatch.setattr(features, "_packed", lambda _, __, x: x[..., 0].reshape(len(x), -1))
 
     def make(number, **settings):
@@ -51,7 +51,7 @@ def extent(mask):
     return [columns.min(), rows.min(), columns.max() + 1, rows.max() + 1]
 
 
-def test_the_first_views_are_the_pictures_and_their_mirror_images(view):
+def test_the_first_views_are_the_images_and_their_mirror_images(view):
     (plain, boxes, labels), (mirrored, mirrored_boxes, _) = view(0), view(1)
     assert labels.tolist() == [[index] for index in range(IMAGES)]
     assert (boxes[0].tolist(), mirrored_boxes[0].tolist()) == (

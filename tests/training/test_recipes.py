@@ -2,7 +2,7 @@ import jax
 import numpy as np
 import pytest
 
-from yolov1_jax.augment import MOSAIC_IMAGES
+from yolov1_jax.core.augment import MOSAIC_IMAGES
 from yolov1_jax.data.records import Dataset, Record
 from yolov1_jax.models.network import Architecture
 from yolov1_jax.training.recipes import choose_recipe

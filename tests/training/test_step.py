@@ -6,10 +6,10 @@ import jax
 import numpy as np
 import pytest
 
-from yolov1_jax import parallel
-from yolov1_jax.augment import Augment, Scene
 from yolov1_jax.config import Backbone, Config, Grid, Head, Optimizer
+from yolov1_jax.core.augment import Augment, Sample
 from yolov1_jax.models.network import Architecture, Network, variable_shapes
+from yolov1_jax.runtime import parallel
 from yolov1_jax.training.state import new_state
 from yolov1_jax.training.step import METRICS, Constants, TrainStep, compile_step
 from yolov1_jax.weights.model import backbone_of, flatten
@@ -41,7 +41,7 @@ def weights():
 def batch():
     random = np.random.default_rng(1)
     corners = random.uniform(0, 0.5, (32, 3, 2)).astype(np.float32)
-    return Scene(
+    return Sample(
         random.integers(0, 256, (32, 32, 32, 3), np.uint8),
         np.concatenate([corners, corners + 0.4], axis=-1),
         random.integers(-1, 2, (32, 3), np.int32),

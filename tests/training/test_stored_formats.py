@@ -11,9 +11,9 @@ import numpy as np
 import pytest
 
 from yolov1_jax import Detector
-from yolov1_jax.checkpoint import Checkpoints
 from yolov1_jax.data.cache import digest
 from yolov1_jax.models.network import Architecture
+from yolov1_jax.training.checkpoint import Checkpoints
 from yolov1_jax.training.run_folder import RunFolder
 from yolov1_jax.training.state import from_named_arrays, named_arrays, new_state
 from yolov1_jax.weights.model import backbone_of
@@ -23,9 +23,9 @@ RUN = Path(__file__).with_name("format_v1")
 
 
 def test_the_model_file_finds_what_it_found_when_it_was_written():
-    picture = np.full((32, 32, 3), 255, np.uint8)
-    picture[4:21, 10:28] = (255, 0, 0)
-    found = Detector.load(RUN)(picture)
+    image = np.full((32, 32, 3), 255, np.uint8)
+    image[4:21, 10:28] = (255, 0, 0)
+    found = Detector.load(RUN)(image)
     assert list(found.names) == ["red"]
     np.testing.assert_allclose(found.boxes, [[11.252, 4.089, 27.570, 19.821]], atol=0.01)
     assert found.scores[0] == pytest.approx(0.5197, abs=1e-3)

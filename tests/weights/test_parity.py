@@ -4,8 +4,8 @@ import jax
 import numpy as np
 import pytest
 
+from yolov1_jax.backends import Backend
 from yolov1_jax.config import Head
-from yolov1_jax.forms import Forms
 from yolov1_jax.models.backbones import BACKBONES
 from yolov1_jax.models.network import Architecture, Network
 from yolov1_jax.weights import pretrained
@@ -53,8 +53,8 @@ def torch_maps(name, side):
         return [torch.nn.functional.layer_norm(x, x.shape[-1:]).numpy() for x in maps]
 
 
-def our_maps(name, side, forms):
-    network = Network(Architecture(name, 4, Head("conv", width=8), image_size=side), forms)
+def our_maps(name, side, backend):
+    network = Network(Architecture(name, 4, Head("conv", width=8), image_size=side), backend)
     weights = pretrained.read_backbone(name, pretrained.locate(BACKBONES[name].pretrained))
     features = jax.jit(lambda *arguments: network.apply(*arguments, method="features"))
     return jax.device_get(features(nest(weights), image(side)))
@@ -62,7 +62,7 @@ def our_maps(name, side, forms):
 
 @pytest.mark.parametrize(("name", "side"), SUMMARIES)
 def test_against_stored_numbers(name, side):
-    found = summary(our_maps(name, side, Forms("cpu")))
+    found = summary(our_maps(name, side, Backend("cpu")))
     np.testing.assert_allclose(found, SUMMARIES[name, side], atol=2e-4)
 
 
@@ -70,5 +70,5 @@ def test_against_stored_numbers(name, side):
 def test_against_pytorch(name, side):
     expected = torch_maps(name, side)
     np.testing.assert_allclose(summary(expected), SUMMARIES[name, side], atol=2e-4)
-    for ours, theirs in zip(our_maps(name, side, Forms()), expected, strict=True):
+    for ours, theirs in zip(our_maps(name, side, Backend()), expected, strict=True):
         np.testing.assert_allclose(ours, theirs, atol=1e-3)

@@ -14,7 +14,7 @@ COMMANDS = {
     "check": "show what is in a dataset, and what is wrong with it",
     "train": "train a detector, or resume its run",
     "eval": "score a model or VOC result files",
-    "predict": "find objects in pictures, video or a camera",
+    "predict": "find objects in images, video or a camera",
     "export": "write a model as ONNX or StableHLO",
 }
 

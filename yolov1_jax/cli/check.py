@@ -23,10 +23,10 @@ from yolov1_jax.data.summary import (
     choose_samples,
     count_objects,
     share_held,
-    without_damaged_pictures,
+    without_damaged_images,
 )
-from yolov1_jax.drawing import contact_sheet, draw_boxes
 from yolov1_jax.errors import UserError
+from yolov1_jax.inference.drawing import contact_sheet, draw_boxes
 
 logger = logging.getLogger(__name__)
 
@@ -47,7 +47,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    dataset = without_damaged_pictures(load_dataset(args.path, encoding=args.encoding))
+    dataset = without_damaged_images(load_dataset(args.path, encoding=args.encoding))
     findings = _describe(dataset)
     try:
         findings["samples"] = str(_save_samples(dataset, _sheet_folder(args)))
@@ -99,18 +99,18 @@ def _sheet_folder(args: argparse.Namespace) -> Path:
 
 
 def _save_samples(dataset: Dataset, folder: Path) -> Path:
-    pictures = []
+    images = []
     for record in choose_samples([r for rs in dataset.splits.values() for r in rs], SAMPLES):
         assert record.image is not None
-        picture = Image.fromarray(read_image(record.image, at_least=SAMPLE_SIZE)[0])
-        scale = SAMPLE_SIZE / max(picture.size)
-        picture = picture.resize([max(1, round(side * scale)) for side in picture.size])
+        image = Image.fromarray(read_image(record.image, at_least=SAMPLE_SIZE)[0])
+        scale = SAMPLE_SIZE / max(image.size)
+        image = image.resize([max(1, round(side * scale)) for side in image.size])
         names = [dataset.classes[label] for label in record.labels]
-        boxes = record.boxes * np.tile(picture.size, 2)
-        pictures.append(draw_boxes(np.asarray(picture), boxes, record.labels, names))
+        boxes = record.boxes * np.tile(image.size, 2)
+        images.append(draw_boxes(np.asarray(image), boxes, record.labels, names))
     folder.mkdir(parents=True, exist_ok=True)
     path = folder / f"{dataset.name}.jpg"
-    contact_sheet(pictures, cell=SAMPLE_SIZE).save(path, quality=90)
+    contact_sheet(images, cell=SAMPLE_SIZE).save(path, quality=90)
     return path
 
 

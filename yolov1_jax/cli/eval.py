@@ -12,11 +12,10 @@ from typing import TYPE_CHECKING
 
 from etils import epath
 
-from yolov1_jax import metrics
-from yolov1_jax.data import comp4
 from yolov1_jax.data.load import lies_inside, load_dataset, typed_spec
 from yolov1_jax.data.records import Dataset
 from yolov1_jax.errors import UserError
+from yolov1_jax.evaluation import comp4, metrics
 
 if TYPE_CHECKING:
     from yolov1_jax.training.run_folder import RunFolder
@@ -79,7 +78,7 @@ def _score_files(args: argparse.Namespace) -> None:
         logger.warning("No result file, so left out of the mean: %s.", ", ".join(left_out))
     _print_scores(dataset, split, found, left_out, args.json)
     if out:
-        from yolov1_jax.report import write_report
+        from yolov1_jax.evaluation.report import write_report
 
         write_report(out, dataset=dataset, split=split, found=found, left_out=left_out)
         logger.info("Report: %s", out / "report.html")
@@ -87,10 +86,10 @@ def _score_files(args: argparse.Namespace) -> None:
 
 def _score_model(args: argparse.Namespace) -> None:
     # Imported here, so that result files are scored without JAX.
-    from yolov1_jax import parallel
-    from yolov1_jax.detector import Detector
-    from yolov1_jax.evaluation import detect_split
-    from yolov1_jax.report import write_report
+    from yolov1_jax.evaluation.evaluate import detect_split
+    from yolov1_jax.evaluation.report import write_report
+    from yolov1_jax.inference.detector import Detector
+    from yolov1_jax.runtime import parallel
     from yolov1_jax.training.examples import training_splits
 
     parallel.start()
@@ -178,10 +177,14 @@ def _out_folder(args: argparse.Namespace, default: str) -> epath.Path | None:
 
 
 def _print_scores(
-    dataset: Dataset, split: str, found: metrics.Found, left_out: Collection[str], as_json: bool
+    dataset: Dataset,
+    split: str,
+    found: metrics.DetectionTable,
+    left_out: Collection[str],
+    as_json: bool,
 ) -> None:
     classes, records = dataset.classes, dataset.splits[split]
-    truths = metrics.Truths.from_records(records).without(list(map(classes.index, left_out)))
+    truths = metrics.GroundTruth.from_records(records).without(list(map(classes.index, left_out)))
     aps = metrics.average_precisions(found, truths, len(classes), dataset.protocol)
     if math.isnan(mean := metrics.mean_ap(aps)):
         raise UserError(

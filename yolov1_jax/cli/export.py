@@ -5,13 +5,13 @@ import importlib.util
 import logging
 from pathlib import Path
 
-from yolov1_jax import parallel
 from yolov1_jax.data.load import load_dataset, typed_spec
-from yolov1_jax.detector.forward import DISPLAY_IOU
 from yolov1_jax.errors import UserError
 from yolov1_jax.export.program import Program
 from yolov1_jax.export.stablehlo import to_stablehlo
-from yolov1_jax.storage import replacing
+from yolov1_jax.inference.forward import DISPLAY_IOU
+from yolov1_jax.runtime import parallel
+from yolov1_jax.runtime.storage import replacing
 from yolov1_jax.weights.model_file import load_model
 
 logger = logging.getLogger(__name__)
@@ -25,7 +25,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--threshold", type=float, help="the score to exceed (default: the model's own)")
     add("--iou", type=float, default=DISPLAY_IOU, help="for suppression (default: %(default)s)")
     add("--int8", action="store_true", help="quantise an ONNX network; needs --data")
-    add("--data", type=typed_spec, help="the dataset whose training pictures calibrate --int8")
+    add("--data", type=typed_spec, help="the dataset whose training images calibrate --int8")
     add("--encoding", help="of annotation files that are not UTF-8, such as gbk")
 
 
@@ -62,6 +62,6 @@ def _refuse_mistakes(args: argparse.Namespace, out: Path, as_onnx: bool) -> None
     if args.int8 and not as_onnx:
         raise UserError("--int8 is only for ONNX. Use --format onnx.")
     if args.int8 != bool(args.data):
-        raise UserError("--int8 and --data go together: the data's pictures calibrate the int8.")
+        raise UserError("--int8 and --data go together: the data's images calibrate the int8.")
     if as_onnx and not all(map(importlib.util.find_spec, ["jax2onnx", "onnxruntime"])):
         raise UserError("ONNX export needs the onnx extra: pip install 'yolov1-jax[onnx]'")

@@ -1,4 +1,4 @@
-"""`yolov1 predict`: find objects in pictures, video or a camera."""
+"""`yolov1 predict`: find objects in images, video or a camera."""
 
 import argparse
 import contextlib
@@ -9,27 +9,27 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
-from yolov1_jax import parallel
-from yolov1_jax.detector import Detector
-from yolov1_jax.detector.forward import DISPLAY_IOU
 from yolov1_jax.errors import UserError, require_choice
-from yolov1_jax.interrupts import deferred_signals
-from yolov1_jax.prediction.job import Job, output_names
-from yolov1_jax.prediction.out_folder import OutFolder
-from yolov1_jax.prediction.sources import find_sources
-from yolov1_jax.prediction.writers import WRITERS, Write, json_line, plain_line
+from yolov1_jax.inference.detector import Detector
+from yolov1_jax.inference.forward import DISPLAY_IOU
+from yolov1_jax.inference.job import Job, output_names
+from yolov1_jax.inference.out_folder import OutFolder
+from yolov1_jax.inference.sources import find_sources
+from yolov1_jax.inference.writers import WRITERS, Write, json_line, plain_line
+from yolov1_jax.runtime import parallel
+from yolov1_jax.runtime.interrupts import deferred_signals
 
 logger = logging.getLogger(__name__)
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("sources", nargs="+", metavar="SOURCE", help="picture, video, folder, glob or camera (0)")
+    add("sources", nargs="+", metavar="SOURCE", help="image, video, folder, glob or camera (0)")
     add("--model", required=True, help="a bundled name such as voc, a run folder or a model file")
-    add("--out", type=Path, metavar="DIR", help="write annotated pictures and video here")
+    add("--out", type=Path, metavar="DIR", help="write annotated images and video here")
     add("--format", action="append", default=[], help=f"also write any of {','.join(WRITERS)}")
     add("--no-pictures", action="store_true", help="write only the files of --format")
-    add("--json", action="store_true", help="print a line of JSON for each picture or frame")
+    add("--json", action="store_true", help="print a line of JSON for each image or frame")
     add("--threshold", type=float, help="the score to exceed (default: the model's own)")
     add("--iou", type=float, default=DISPLAY_IOU, help="for suppression (default: %(default)s)")
     add("--classes", action="append", metavar="NAMES", help="report only these, as in cat,dog")
@@ -65,7 +65,7 @@ def run(args: argparse.Namespace) -> int:
         except KeyboardInterrupt:  # caught here, so that the files are closed whole and kept
             received.append(signal.SIGINT)
     if out and job.done:
-        logger.info("Wrote the results of %s picture(s) to %s.", f"{job.done:,}", out.path)
+        logger.info("Wrote the results of %s image(s) to %s.", f"{job.done:,}", out.path)
     if job.failed:
         logger.error("%d source(s) could not be read; each is named above.", job.failed)
     return 128 + received[0] if received else int(job.failed > 0)

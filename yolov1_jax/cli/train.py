@@ -6,12 +6,12 @@ import logging
 import os
 import shlex
 
-from yolov1_jax import fields, parallel
-from yolov1_jax.config import Config
+from yolov1_jax.config import Config, replace_fields
 from yolov1_jax.data.load import is_on_disk, load_dataset, typed_spec
 from yolov1_jax.data.records import Dataset
 from yolov1_jax.errors import UserError
-from yolov1_jax.interrupts import Interrupted
+from yolov1_jax.runtime import parallel
+from yolov1_jax.runtime.interrupts import Interrupted
 from yolov1_jax.training.driver import train
 from yolov1_jax.training.recipes import choose_recipe, load_config
 from yolov1_jax.training.run_folder import RunFolder, default_workdir
@@ -42,7 +42,7 @@ def run(args: argparse.Namespace) -> int:
         return 128 + stop.signal_number
     logger.info("Wrote %s, report.html and detections.jpg. To use the model:", folder.model_file)
     logger.info(
-        "  yolov1 predict --model %s PICTURES --out predictions", shlex.quote(str(folder.path))
+        "  yolov1 predict --model %s IMAGES --out predictions", shlex.quote(str(folder.path))
     )
     return 0
 
@@ -63,7 +63,7 @@ def _config_and_dataset(
     name: str | None, changes: dict[str, str], folder: RunFolder
 ) -> tuple[Config, Dataset]:
     base = _base_config(name, "data" in changes, folder)
-    config = fields.replace_fields(base or load_config("custom"), changes)
+    config = replace_fields(base or load_config("custom"), changes)
 
     dataset = load_dataset(config.data, encoding=config.encoding or None)
     for note in dataset.notes:
@@ -73,7 +73,7 @@ def _config_and_dataset(
     if (more := len(dataset.problems) - _PROBLEMS_SHOWN) > 0:
         logger.warning("`yolov1 check %s` lists %d more problems.", shlex.quote(config.data), more)
     if base is None:
-        config = fields.replace_fields(choose_recipe(dataset), changes)
+        config = replace_fields(choose_recipe(dataset), changes)
     if is_on_disk(config.data):  # `eval` must find the data from any folder
         config = dataclasses.replace(config, data=os.path.abspath(os.path.expanduser(config.data)))
     _describe(config)

@@ -12,7 +12,7 @@ from yolov1_jax.data.text import Malformed
 from yolov1_jax.errors import UserError
 
 MAX_OBJECTS = 20_000
-_QUIET_OVERSHOOT = 0.02  # rounding puts boxes this far outside the picture
+_QUIET_OVERSHOOT = 0.02  # rounding puts boxes this far outside the image
 _NO_AREA = "has no area, probably from a stray click. It is left out."
 
 
@@ -26,10 +26,10 @@ class Object(NamedTuple):
 
 @dataclass(eq=False)
 class Annotation:
-    """What one file says about one picture."""
+    """What one file says about one image."""
 
     file: str
-    entry: Entry  # the picture in the dataset's folder, or the label file where there is none
+    entry: Entry  # the image in the dataset's folder, or the label file where there is none
     has_image: bool
     units: Literal["fractions", "pixels", "pixels from 1"]
     size: tuple[float, float] | None = None  # as the file states it
@@ -44,7 +44,7 @@ class Annotation:
             self.objects.append(found)
         if len(self.objects) + len(self.faults) > MAX_OBJECTS:
             raise UserError(
-                f"{self.file}: a picture has more objects than the limit of {MAX_OBJECTS:,}. "
+                f"{self.file}: an image has more objects than the limit of {MAX_OBJECTS:,}. "
                 "Cut it into tiles."
             )
 
@@ -59,7 +59,7 @@ class Reading:
     protocol: Literal["voc07", "area"] = "area"
     problems: list[Problem] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
-    explained: set[Entry] = field(default_factory=set)  # pictures left out for a reported cause
+    explained: set[Entry] = field(default_factory=set)  # images left out for a reported cause
 
 
 def box_around(points: list[float]) -> tuple[float, float, float, float]:
@@ -127,9 +127,9 @@ def _normalise(
     row = [(xmin - first) / width, (ymin - first) / height, xmax / width, ymax / height]
     clipped = [min(max(value, 0.0), 1.0) for value in row]
     if clipped[2] <= clipped[0] or clipped[3] <= clipped[1]:
-        return None, "lies outside the picture, which may have been resized. It is left out."
+        return None, "lies outside the image, which may have been resized. It is left out."
     if max(-row[0], -row[1], row[2] - 1, row[3] - 1) > _QUIET_OVERSHOOT + first / min(frame):
-        return clipped, "reaches well outside the picture. It is clipped."
+        return clipped, "reaches well outside the image. It is clipped."
     return clipped, ""
 
 
@@ -140,7 +140,7 @@ def _frame(annotation: Annotation, header: Header) -> tuple[tuple[float, float] 
         return (1, 1), False, ""
     if stated is None or stated == actual or not annotation.objects:
         return actual, False, ""
-    mismatch = "the stated size is {:g}×{:g}, but the picture is {}×{}".format(*stated, *actual)
+    mismatch = "the stated size is {:g}×{:g}, but the image is {}×{}".format(*stated, *actual)
     if stated == header.stored_size:
         return stated, True, f"{mismatch} once EXIF turns it upright. The boxes turn with it."
 
@@ -150,7 +150,7 @@ def _frame(annotation: Annotation, header: Header) -> tuple[tuple[float, float] 
 
     same_shape = abs(stated[0] * actual[1] / (stated[1] * actual[0]) - 1) < 0.01
     if not fits(stated) or (fits(actual) and not same_shape):
-        return actual, False, f"{mismatch}. The picture's size is used; check the boxes."
+        return actual, False, f"{mismatch}. The image's size is used; check the boxes."
     if stated == actual[::-1]:
         return None, False, f"{mismatch}, so it was rotated after labelling. It is left out."
     return stated, False, f"{mismatch}, so it was probably resized. The boxes are scaled with it."

@@ -15,9 +15,9 @@ import numpy as np
 
 from yolov1_jax.data.images import read_square
 from yolov1_jax.data.records import Record
-from yolov1_jax.prefetch import ordered_map
-from yolov1_jax.progress import track
-from yolov1_jax.storage import cache_folder, replacing
+from yolov1_jax.runtime.prefetch import ordered_map
+from yolov1_jax.runtime.progress import track
+from yolov1_jax.runtime.storage import cache_folder, replacing
 
 logger = logging.getLogger(__name__)
 _VERSION = 1  # raise it when the same key would give other bytes
@@ -63,7 +63,7 @@ def images_key(records: Sequence[Record], size: int) -> str:
 
 
 def image_rows(records: Sequence[Record], size: int, budget: float) -> Rows:
-    """The records' pictures, from the cache if they fit `budget` bytes and the disk."""
+    """The records' images, from the cache if they fit `budget` bytes and the disk."""
     decoded = DecodedImages(records, size)
 
     def decode_all() -> Iterable[np.ndarray]:

@@ -32,7 +32,7 @@ def suffix(name: str) -> str:
     return name[len(stem(name)) :].lower()
 
 
-def picture_stem(name: str) -> str:
+def image_stem(name: str) -> str:
     return stem(name) if suffix(name) in IMAGE_SUFFIXES else name
 
 
@@ -60,7 +60,7 @@ class Folder:
         return self.root.joinpath(*entry)
 
     def find_image(self, written: str, near: Entry, split: str | None) -> Entry | None:
-        """The picture that a file in the folder `near`, which describes `split`, names."""
+        """The image that a file in the folder `near`, which describes `split`, names."""
         return self._image_finder.find(written, near, split)
 
     @cached_property
@@ -68,9 +68,9 @@ class Folder:
         return Finder(self.images)
 
     def pair(self, labels: list[Entry], hints: Mapping[Entry, str]) -> dict[Entry, Entry]:
-        """The picture of each label file that has one, from the safest rule to the loosest.
+        """The image of each label file that has one, from the safest rule to the loosest.
 
-        `hints` holds the picture names that label files state. They are often stale.
+        `hints` holds the image names that label files state. They are often stale.
         """
         pairs: dict[Entry, Entry] = {}
 
@@ -90,7 +90,7 @@ class Folder:
                     pairs[label] = min(images, key=lambda image: fold(image[-1]) != hint)
 
         def name(entry: Entry) -> str:
-            return fold(picture_stem(stem(entry[-1])))
+            return fold(image_stem(stem(entry[-1])))
 
         def hinted(label: Entry) -> str:
             return fold("".join(parts_of(hints.get(label, ""))[-1:]))
@@ -109,13 +109,13 @@ class Folder:
 
         for key in (beside, exact, mirrored):
             match(key, key, labels)
-        # Where a folder's other labels found their pictures, the rest have lost theirs.
+        # Where a folder's other labels found their images, the rest have lost theirs.
         settled = {label[:-1] for label in pairs}
         homeless = [label for label in labels if label[:-1] not in settled]
         for key in (in_split, name):
             match(key, key, homeless)
         match(
-            lambda label: (_place(label[:-1]), picture_stem(hinted(label))),
+            lambda label: (_place(label[:-1]), image_stem(hinted(label))),
             mirrored,
             filter(hinted, labels),
         )
@@ -161,8 +161,8 @@ class Finder:
 
 
 def _split_of(entry: Entry) -> str | None:
-    is_picture = entry and suffix(entry[-1]) in IMAGE_SUFFIXES
-    return split_of_path(entry[:-1] if is_picture else entry)
+    is_image = entry and suffix(entry[-1]) in IMAGE_SUFFIXES
+    return split_of_path(entry[:-1] if is_image else entry)
 
 
 def _walk(root: Path) -> Iterable[Entry]:

@@ -1,4 +1,4 @@
-"""Pictures as upright RGB arrays: the one way in, for training and for prediction."""
+"""Images as upright RGB arrays: the one way in, for training and for prediction."""
 
 import io
 import os
@@ -24,12 +24,12 @@ _FORMATS = ("JPEG", "PNG", "BMP", "GIF", "PPM", "WEBP", "TIFF", "JPEG2000", "AVI
 _ORIENTATION_TAG = 0x0112
 _CLOSING_BYTES = {b"\xff\xd8": b"\xff\xd9", b"\x89P": b"IEND\xaeB`\x82"}
 
-Picture: TypeAlias = ImageSource | str | Path | Image.Image | np.ndarray
+ImageLike: TypeAlias = ImageSource | str | Path | Image.Image | np.ndarray
 
 
 @dataclass(frozen=True)
 class ImageFile:
-    """A picture on disk."""
+    """An image on disk."""
 
     path: str | Path
 
@@ -48,7 +48,7 @@ class ImageFile:
 
 @dataclass(frozen=True)
 class Header:
-    """A picture's size as stored, and how EXIF makes it upright: transpose, then mirror."""
+    """An image's size as stored, and how EXIF makes it upright: transpose, then mirror."""
 
     stored_size: tuple[int, int]
     orientation: int = 1
@@ -86,8 +86,10 @@ def refuse_if_truncated(path: Path) -> None:
             read_image(path, at_least=1)
 
 
-def read_image(source: Picture, at_least: int | None = None) -> tuple[np.ndarray, tuple[int, int]]:
-    """The upright RGB uint8 array, and the upright (width, height) of the full picture.
+def read_image(
+    source: ImageLike, at_least: int | None = None
+) -> tuple[np.ndarray, tuple[int, int]]:
+    """The upright RGB uint8 array, and the upright (width, height) of the full image.
 
     With `at_least`, a big JPEG is decoded at a reduced scale that keeps both sides that long.
     """
@@ -95,8 +97,8 @@ def read_image(source: Picture, at_least: int | None = None) -> tuple[np.ndarray
     return _turn_upright(pixels, header), header.size
 
 
-def read_square(source: Picture, size: int) -> tuple[np.ndarray, tuple[int, int]]:
-    """The network's input, stretched to (size, size, 3), and the full picture's (width, height)."""
+def read_square(source: ImageLike, size: int) -> tuple[np.ndarray, tuple[int, int]]:
+    """The network's input, stretched to (size, size, 3), and the full image's (width, height)."""
     pixels, header = _decode(source, size)
     return _turn_upright(_stretch(pixels, size), header), header.size
 
@@ -121,17 +123,17 @@ def _turn_upright(pixels: np.ndarray, header: Header) -> np.ndarray:
     return pixels
 
 
-def _decode(source: Picture, at_least: int | None) -> tuple[np.ndarray, Header]:
+def _decode(source: ImageLike, at_least: int | None) -> tuple[np.ndarray, Header]:
     if isinstance(source, np.ndarray):
         if source.dtype != np.uint8 or source.shape[2:] != (3,) or not source.size:
             raise UserError(
-                f"A picture array must be RGB uint8 with shape (height, width, 3), "
+                f"An image array must be RGB uint8 with shape (height, width, 3), "
                 f"but this one is {source.dtype} with shape {source.shape}."
             )
         return source, Header((source.shape[1], source.shape[0]))
     if not (isinstance(source, str | Image.Image) or hasattr(source, "read_bytes")):
         raise UserError(
-            f"A picture must be a path, a PIL image or a NumPy array, not {type(source).__name__}."
+            f"An image must be a path, a PIL image or a NumPy array, not {type(source).__name__}."
         )
     with _open(source) as image:
         header = _header(image)
@@ -142,7 +144,7 @@ def _decode(source: Picture, at_least: int | None) -> tuple[np.ndarray, Header]:
 
 @contextmanager
 def _open(source: ImageSource | str | Path | Image.Image) -> Iterator[Image.Image]:
-    """Open a picture. Whatever goes wrong while it is open is reported under its name."""
+    """Open an image. Whatever goes wrong while it is open is reported under its name."""
     path = source.path if isinstance(source, ImageFile) else source
     try:
         if isinstance(path, Image.Image):
@@ -153,16 +155,16 @@ def _open(source: ImageSource | str | Path | Image.Image) -> Iterator[Image.Imag
                 yield image
     except Image.DecompressionBombError as error:
         raise UserError(
-            f"{source}: the picture is past the limit of {MAX_PIXELS:,} pixels. Shrink or tile it."
+            f"{source}: the image is past the limit of {MAX_PIXELS:,} pixels. Shrink or tile it."
         ) from error
     except Image.UnidentifiedImageError as error:
         raise UserError(
-            f"{source}: the file is empty, damaged or not a picture. Save it again as JPEG or PNG."
+            f"{source}: the file is empty, damaged or not an image. Save it again as JPEG or PNG."
         ) from error
     except (OSError, SyntaxError, ValueError, EOFError) as error:
         cause = getattr(error, "strerror", None) or error
         raise UserError(
-            f"{source}: the picture cannot be read ({cause}). Replace or remove it."
+            f"{source}: the image cannot be read ({cause}). Replace or remove it."
         ) from error
 
 
@@ -172,9 +174,9 @@ def _header(image: Image.Image) -> Header:
     if image.format == "TIFF":  # Pillow turns these itself
         return Header(image.size)
     try:
-        # The base class's method, because PNG's own decodes the whole picture.
+        # The base class's method, because PNG's own decodes the whole image.
         orientation = Image.Image.getexif(image).get(_ORIENTATION_TAG, 1)
-    except Exception:  # viewers show a picture with broken EXIF as it is stored
+    except Exception:  # viewers show an image with broken EXIF as it is stored
         orientation = 1
     return Header(image.size, orientation)
 

@@ -11,17 +11,19 @@ from yolov1_jax.data.images import Header, ImageFile, read_header, refuse_if_tru
 from yolov1_jax.data.records import Dataset, Problem, Record
 from yolov1_jax.data.splits import SPLITS, choose_splits, with_validation
 from yolov1_jax.errors import UserError
-from yolov1_jax.storage import in_bucket
+from yolov1_jax.runtime.storage import in_bucket
 
 GENERATED = "shapes"
 _PROBLEMS_IN_A_REFUSAL = 5
 
 
-def load_dataset(spec: str, *, encoding: str | None = None, need_images: bool = True) -> Dataset:
+def load_dataset(
+    spec: str, *, encoding: str | None = None, need_images: bool = True, split_version: int = 2
+) -> Dataset:
     """Read a folder, its `data.yaml` or COCO file, `tfds:voc[/YEAR]`, or generate `shapes`.
 
-    Whatever was left out or repaired is in `problems`. Only pictures that look cut are decoded.
-    With `need_images=False`, annotations that state their picture's size can do without it.
+    Whatever was left out or repaired is in `problems`. Only images that look cut are decoded.
+    With `need_images=False`, annotations that state their image's size can do without it.
     """
     spec = os.fspath(spec)
     if spec == GENERATED:
@@ -82,11 +84,9 @@ def _assemble(folder: Folder, reading: Reading, need_images: bool) -> Dataset:
         if any(record.labels.size for record in records):
             splits[split] = records
         elif records:
-            notes.append(
-                f"The {len(records):,} pictures of {split} have no objects; it is not used."
-            )
+            notes.append(f"The {len(records):,} images of {split} have no objects; it is not used.")
 
-    problems += _unlabelled_pictures(folder, reading)
+    problems += _unlabelled_images(folder, reading)
     if not splits:
         raise UserError(_explain_refusal(folder, reading))
     notes += _look_alikes(classes)
@@ -113,7 +113,7 @@ def _read_headers(
             headers[annotation] = Header((width, height))
         else:
             message = (
-                f"no picture was found for {stem(annotation.entry[-1])}, or several were. "
+                f"no image was found for {stem(annotation.entry[-1])}, or several were. "
                 f"Its {len(annotation.objects)} objects are left out."
             )
             problems += [*annotation.faults, Problem(annotation.file, None, message)]
@@ -136,17 +136,17 @@ def _name_records(annotations: list[Annotation]) -> dict[Annotation, str]:
     return {item: name.encode(errors="backslashreplace").decode() for item, name in ids.items()}
 
 
-def _unlabelled_pictures(folder: Folder, reading: Reading) -> list[Problem]:
+def _unlabelled_images(folder: Folder, reading: Reading) -> list[Problem]:
     labelled = reading.explained | {annotation.entry for annotation in reading.annotations}
     homes = {entry[:-1] for entry in labelled}
     unlabelled = [image for image in folder.images if image not in labelled]
     elsewhere = Counter(image[:-1] for image in unlabelled if image[:-1] not in homes)
     return [
-        Problem(str(folder.path(image)), None, "the picture has no labels. It is left out.")
+        Problem(str(folder.path(image)), None, "the image has no labels. It is left out.")
         for image in unlabelled
         if image[:-1] in homes
     ] + [
-        Problem(str(folder.path(home)), None, f"the {count:,} pictures here have no labels.")
+        Problem(str(folder.path(home)), None, f"the {count:,} images here have no labels.")
         for home, count in elsewhere.items()
     ]
 
@@ -165,7 +165,7 @@ def _look_alikes(classes: tuple[str, ...]) -> list[str]:
 def _explain_refusal(folder: Folder, reading: Reading) -> str:
     if reading.annotations and not folder.images:
         headline = (
-            f"{folder.root} holds {reading.format} labels but no pictures. "
+            f"{folder.root} holds {reading.format} labels but no images. "
             "Give the folder that holds both the images and their labels."
         )
     else:

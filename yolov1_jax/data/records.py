@@ -7,21 +7,21 @@ import numpy as np
 
 
 class ImageSource(Protocol):
-    """An encoded picture that can be read from any thread. `str()` names it for the user."""
+    """An encoded image that can be read from any thread. `str()` names it for the user."""
 
     def read_bytes(self) -> bytes: ...
 
     def fingerprint(self) -> str:
-        """Text that changes when the picture does, and is cheap to get."""
+        """Text that changes when the image does, and is cheap to get."""
         ...
 
 
 @dataclass(frozen=True, eq=False)
 class Record:
-    """One picture and its objects. Sizes and boxes are those of the upright picture."""
+    """One image and its objects. Sizes and boxes are those of the upright image."""
 
     id: str  # unique in its split; VOC's image id where there is one
-    image: ImageSource | None  # None only where annotations were read without their pictures
+    image: ImageSource | None  # None only where annotations were read without their images
     width: int
     height: int
     boxes: np.ndarray  # (N, 4) float64: xmin, ymin, xmax, ymax in [0, 1]

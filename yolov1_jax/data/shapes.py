@@ -1,4 +1,4 @@
-"""Generated pictures of circles, squares and triangles: a dataset that needs no download."""
+"""Generated images of circles, squares and triangles: a dataset that needs no download."""
 
 import io
 from dataclasses import dataclass
@@ -17,7 +17,7 @@ _MOST_SHAPES = 4
 
 @dataclass(frozen=True)
 class _Drawing:
-    """A picture that is drawn when it is read."""
+    """An image that is drawn when it is read."""
 
     background: tuple[int, ...]
     shapes: tuple[tuple[int, tuple[int, ...], tuple[int, ...]], ...]  # label, pixel box, colour
@@ -29,8 +29,8 @@ class _Drawing:
         return repr(self)
 
     def read_bytes(self) -> bytes:
-        picture = Image.new("RGB", (_WIDTH, _HEIGHT), self.background)
-        draw = ImageDraw.Draw(picture)
+        image = Image.new("RGB", (_WIDTH, _HEIGHT), self.background)
+        draw = ImageDraw.Draw(image)
         for label, (left, top, right, bottom), colour in self.shapes:
             right, bottom = right - 1, bottom - 1  # Pillow includes the far edge
             if CLASSES[label] == "circle":
@@ -40,7 +40,7 @@ class _Drawing:
             else:
                 draw.polygon([(left, bottom), (right, bottom), ((left + right) / 2, top)], colour)
         encoded = io.BytesIO()
-        picture.save(encoded, "BMP")
+        image.save(encoded, "BMP")
         return encoded.getvalue()
 
 
@@ -50,7 +50,7 @@ def generate_shapes() -> Dataset:
         split: [_record(f"{split}{index:04}", rng) for index in range(count)]
         for split, count in _SPLIT_SIZES.items()
     }
-    return Dataset("shapes", CLASSES, splits, notes=["Generated pictures of shapes."])
+    return Dataset("shapes", CLASSES, splits, notes=["Generated images of shapes."])
 
 
 def _record(name: str, rng: np.random.Generator) -> Record:

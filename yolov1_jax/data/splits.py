@@ -1,4 +1,4 @@
-"""Which pictures are for training, validation and testing."""
+"""Which images are for training, validation and testing."""
 
 import hashlib
 import re
@@ -16,7 +16,7 @@ _SPLIT_WORDS = {
     **dict.fromkeys(["test", "testing", "测试", "测试集"], "test"),
     "trainval": "trainval",
 }
-# Words that say what kind of file a folder holds, and nothing about which pictures.
+# Words that say what kind of file a folder holds, and nothing about which images.
 KIND_WORDS = frozenset(
     """ann anno annos annotation annotations anns coco data dataset dev files image images img imgs
     instances jpegimages jpg json label labels labeltxt list obj photos pictures png set split txt
@@ -41,7 +41,7 @@ def split_of_path(parts: Iterable[str]) -> str | None:
 
 
 def choose_splits(claims: list[Collection[str]], notes: list[str]) -> list[str]:
-    """One split for each picture, from the folders or lists that it was found in."""
+    """One split for each image, from the folders or lists that it was found in."""
     members = {
         split: {index for index, claim in enumerate(claims) if split in claim}
         for split in (*SPLITS, "trainval")
@@ -56,31 +56,31 @@ def choose_splits(claims: list[Collection[str]], notes: list[str]) -> list[str]:
     ):
         if kept and kept <= held_out:
             held_out -= kept
-            notes.append(f"The {name} split repeats {other}; those pictures count as {other} only.")
+            notes.append(f"The {name} split repeats {other}; those images count as {other} only.")
     if leaked := len(train & (val | test)) + len(val & test):
-        notes.append(f"{leaked:,} pictures are in two splits; each stays in the held-out one.")
+        notes.append(f"{leaked:,} images are in two splits; each stays in the held-out one.")
     unclaimed = sum(not claim for claim in claims)
     if 0 < unclaimed < len(claims):
-        notes.append(f"{unclaimed:,} pictures that no split names count as train.")
+        notes.append(f"{unclaimed:,} images that no split names count as train.")
     return ["test" if i in test else "val" if i in val else "train" for i in range(len(claims))]
 
 
 def with_validation(splits: dict[str, list[Record]], notes: list[str]) -> dict[str, list[Record]]:
-    """Hold out a part of train if there is no val. A picture's name alone decides its side."""
+    """Hold out a part of train if there is no val. An image's name alone decides its side."""
     if "val" in splits or "train" not in splits:
         return splits
     records = splits["train"]
     draws = [_draw(record.id) for record in records]
     labelled = sorted({d for d, record in zip(draws, records, strict=True) if record.labels.size})
     if len(labelled) < 2:
-        notes.append("There is no validation split, and too few pictures to make one.")
+        notes.append("There is no validation split, and too few images to make one.")
         return splits
     # In a very small dataset the threshold moves, so that both sides have objects.
     last = min(max(VALIDATION_SHARE, labelled[0]), labelled[-2])
     val = [record for draw, record in zip(draws, records, strict=True) if draw <= last]
     train = [record for draw, record in zip(draws, records, strict=True) if draw > last]
     notes.append(
-        f"There is no validation split, so {len(val):,} of the {len(records):,} training pictures "
+        f"There is no validation split, so {len(val):,} of the {len(records):,} training images "
         "are held out as val. They are chosen by name, and are the same on every run."
     )
     return {"train": train, "val": val} | {k: v for k, v in splits.items() if k != "train"}

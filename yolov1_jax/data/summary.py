@@ -22,15 +22,15 @@ def share_held(records: Sequence[Record], size: int, per_cell: int = 1) -> float
     boxes = np.concatenate([np.zeros((0, 4)), *(record.boxes for record in records)])
     if not len(boxes):
         return 1.0
-    picture = np.repeat(np.arange(len(records)), [len(record.boxes) for record in records])
+    image = np.repeat(np.arange(len(records)), [len(record.boxes) for record in records])
     centres = (boxes[:, :2] + boxes[:, 2:]) / 2
     column, row = np.minimum((centres * size).astype(int), size - 1).T
-    _, crowding = np.unique((picture * size + row) * size + column, return_counts=True)
+    _, crowding = np.unique((image * size + row) * size + column, return_counts=True)
     return float(np.minimum(crowding, per_cell).sum() / len(boxes))
 
 
-def without_damaged_pictures(dataset: Dataset) -> Dataset:
-    """Decode every picture, and turn those that fail into problems."""
+def without_damaged_images(dataset: Dataset) -> Dataset:
+    """Decode every image, and turn those that fail into problems."""
     splits, problems = {}, list(dataset.problems)
     with ThreadPoolExecutor() as pool:
         for split, records in dataset.splits.items():
@@ -39,12 +39,12 @@ def without_damaged_pictures(dataset: Dataset) -> Dataset:
             if whole := [r for r, fault in zip(records, faults, strict=True) if not fault]:
                 splits[split] = whole
     if not splits:
-        raise UserError(f"No picture of {dataset.name} can be read. For example, {problems[-1]}")
+        raise UserError(f"No image of {dataset.name} can be read. For example, {problems[-1]}")
     return dataclasses.replace(dataset, splits=splits, problems=problems)
 
 
 def choose_samples(records: Sequence[Record], count: int) -> list[Record]:
-    """Pictures that show as many classes as they can, then others from across the dataset."""
+    """Images that show as many classes as they can, then others from across the dataset."""
     labelled = [record for record in records if record.labels.size]
     chosen: list[Record] = []
     shown: set[int] = set()

@@ -16,7 +16,7 @@ from yolov1_jax.data.records import Problem
 from yolov1_jax.errors import UserError
 
 MIB = 2**20
-MAX_FILE_BYTES = 16 * MIB  # for one picture's labels
+MAX_FILE_BYTES = 16 * MIB  # for one image's labels
 MAX_LIST_BYTES = 256 * MIB
 MAX_JSON_BYTES = 1024 * MIB
 MAX_YAML_BYTES = MIB // 2
@@ -126,7 +126,7 @@ def to_number(value: object) -> float | None:
 
 
 def stated_size(width: object, height: object) -> tuple[float, float] | None:
-    """A picture's size as a file gives it, or None where that is missing or 0×0."""
+    """An image's size as a file gives it, or None where that is missing or 0×0."""
     sides = to_number(width) or 0, to_number(height) or 0
     return sides if min(sides) >= 1 else None
 

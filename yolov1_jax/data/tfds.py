@@ -64,7 +64,7 @@ def read_prepared(folders: Sequence[Any], name: str) -> Dataset:
                 splits.setdefault(split, []).extend(records)
                 if len(records) != official:
                     notes.append(
-                        f"VOC{year} {split} has {len(records):,} pictures here; "
+                        f"VOC{year} {split} has {len(records):,} images here; "
                         f"the official one has {official:,}."
                     )
         except UserError:
@@ -79,7 +79,7 @@ def read_prepared(folders: Sequence[Any], name: str) -> Dataset:
 
 @dataclass(frozen=True, eq=False)
 class StoredImage:
-    """A picture inside a TFDS record."""
+    """An image inside a TFDS record."""
 
     examples: Any
     index: int
@@ -162,12 +162,12 @@ def _read_split(
     for index in range(len(examples)):
         features = _features(examples[index])
         filename = features["image/filename"].bytes_list.value[0].decode()
-        picture = _InMemory(features["image"].bytes_list.value[0], f"{builder.data_dir}/{filename}")
-        header = read_header(picture)
-        annotation = Annotation(picture.name, (filename,), True, "pixels from 1")
+        encoded = _InMemory(features["image"].bytes_list.value[0], f"{builder.data_dir}/{filename}")
+        header = read_header(encoded)
+        annotation = Annotation(encoded.name, (filename,), True, "pixels from 1")
         annotation.size = header.stored_size
         annotation.objects = _objects(features, header.stored_size, classes)
-        image = StoredImage(examples, index, picture.name, picture.fingerprint())
+        image = StoredImage(examples, index, encoded.name, encoded.fingerprint())
         image_id = filename.removesuffix(".jpg")
         if record := to_record(annotation, image_id, image, header, label_of, problems):
             records.append(record)

@@ -12,8 +12,8 @@ import tensorflow_datasets as tfds
 from etils import epath
 from tensorflow_datasets.object_detection import voc
 
+from yolov1_jax.data.formats.voc import parse_annotation
 from yolov1_jax.data.text import parse_xml
-from yolov1_jax.data.voc import parse_annotation
 from yolov1_jax.errors import UserError
 
 

@@ -1,1 +1,1 @@
-"""A model as one self-contained file, from a picture of any size to its boxes."""
+"""A model as one self-contained file, from an image of any size to its boxes."""

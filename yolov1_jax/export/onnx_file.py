@@ -15,7 +15,7 @@ from yolov1_jax.export.program import Program
 
 OPSET = 20
 
-# The parts whose shapes depend on the picture or the result, which JAX cannot express. The loop and
+# The parts whose shapes depend on the image or the result, which JAX cannot express. The loop and
 # the Resize after it are `read_square`; "square" goes into the detector, and "all_*" come out.
 _FRAME = """
 <ir_version: 10, opset_import: ["": {opset}]>
@@ -64,7 +64,7 @@ yolov1 (uint8[height, width, 3] image)
 
 
 def to_onnx(program: Program, int8_data: Dataset | None = None) -> bytes:
-    """The file's content. With `int8_data`, the network is int8, calibrated on its pictures."""
+    """The file's content. With `int8_data`, the network is int8, calibrated on its images."""
     size = program.model.architecture.image_size
     detector = tidy(_convert(program))
     if int8_data:

@@ -11,12 +11,12 @@ import onnx
 from onnx import helper, numpy_helper
 from onnxruntime import quantization
 
+from yolov1_jax.backends.blocks import side_by_side
 from yolov1_jax.data.images import read_square
 from yolov1_jax.data.records import Dataset
 from yolov1_jax.errors import UserError
-from yolov1_jax.forms.blocks import side_by_side
 
-CALIBRATION_PICTURES = 128
+CALIBRATION_IMAGES = 128
 _WEIGHTED = ("Conv", "Gemm")
 # Between two convolutions, these would otherwise force a return to float.
 _BETWEEN = ("Add", "LeakyRelu", "MaxPool", "Relu", "Reshape", "Transpose")
@@ -24,10 +24,10 @@ _GROUP = 4  # pixels that the first convolution takes at once
 
 
 def calibration_inputs(dataset: Dataset, size: int) -> Iterator[np.ndarray]:
-    """Training pictures, spread evenly over the split, as (1, 3, size, size) floats."""
+    """Training images, spread evenly over the split, as (1, 3, size, size) floats."""
     if not (records := dataset.splits.get("train")):
         raise UserError(f"{dataset.name} has no train split to calibrate on. Give other --data.")
-    for record in records[:: math.ceil(len(records) / CALIBRATION_PICTURES)]:
+    for record in records[:: math.ceil(len(records) / CALIBRATION_IMAGES)]:
         assert record.image is not None
         yield read_square(record.image, size)[0].transpose(2, 0, 1)[None].astype(np.float32)
 

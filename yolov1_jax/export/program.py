@@ -1,4 +1,4 @@
-"""What every format exports: the detector as a function of one picture, and its description."""
+"""What every format exports: the detector as a function of one image, and its description."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -6,10 +6,10 @@ from typing import Any
 
 from jax import Array
 
-from yolov1_jax.detector.forward import DISPLAY_IOU, detect
+from yolov1_jax.core.nms import PaddedDetections
 from yolov1_jax.errors import require_share
+from yolov1_jax.inference.forward import DISPLAY_IOU, detect
 from yolov1_jax.models.network import Network
-from yolov1_jax.suppression import Kept
 from yolov1_jax.weights.model import Model, for_prediction
 
 
@@ -25,14 +25,14 @@ class Program:
     def __post_init__(self) -> None:
         require_share("export", threshold=self.threshold, iou=self.iou)
 
-    def function(self) -> Callable[[Array], Kept]:
-        """From one square picture, (1, size, size, 3), to its padded detections, in float32."""
+    def function(self) -> Callable[[Array], PaddedDetections]:
+        """From one square image, (1, size, size, 3), to its padded detections, in float32."""
         network = Network(self.model.architecture)
-        variables = for_prediction(self.model.weights, network.forms)
+        variables = for_prediction(self.model.weights, network.backend)
 
-        def detect_one(pixels: Array) -> Kept:
+        def detect_one(pixels: Array) -> PaddedDetections:
             kept = detect(network, variables, pixels, self.threshold, self.iou, self.every_class)
-            return Kept(*(column[0] for column in kept))
+            return PaddedDetections(*(column[0] for column in kept))
 
         return detect_one
 

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import flax.linen as nn
 from jax import Array
 
-from yolov1_jax.forms import Forms
+from yolov1_jax.backends import Backend
 from yolov1_jax.models.layers import Conv, leaky_relu
 
 
@@ -30,14 +30,14 @@ FAST = (
     *(Layer(3, filters, pool=True) for filters in (16, 32, 64, 128, 256, 512)),
     *(Layer(3, 1024), Layer(3, 256)),
 )
-# Not from the paper: small enough to learn simple pictures on a laptop.
+# Not from the paper: small enough to learn simple images on a laptop.
 MINI = (*(Layer(3, filters, stride=2) for filters in (16, 32, 64, 96)), Layer(3, 96))
 
 
 class Darknet(nn.Module):
     layers: tuple[Layer, ...]
     batch_norm: bool
-    forms: Forms
+    backend: Backend
 
     @nn.compact
     def __call__(self, x: Array, train: bool) -> list[Array]:
@@ -45,7 +45,7 @@ class Darknet(nn.Module):
             conv = Conv(
                 filters,
                 side,
-                self.forms,
+                self.backend,
                 stride,
                 batch_norm=self.batch_norm,
                 pool=2 if pool else None,

@@ -5,8 +5,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from yolov1_jax.forms import Forms
-from yolov1_jax.forms.blocks import space_to_depth
+from yolov1_jax.backends import Backend
+from yolov1_jax.backends.blocks import space_to_depth
 from yolov1_jax.models.layers import Dense, LayerScale, Mlp, layer_norm
 
 PATCH = 14
@@ -18,11 +18,11 @@ _HEAD_CHANNELS = 64
 
 class DinoV2(nn.Module):
     width: int
-    forms: Forms
+    backend: Backend
 
     @nn.compact
     def __call__(self, x: Array, train: bool) -> list[Array]:
-        x = Dense(self.width, self.forms, name="patches")(space_to_depth(x, PATCH))
+        x = Dense(self.width, self.backend, name="patches")(space_to_depth(x, PATCH))
         batch, side = x.shape[:2]
         initial = nn.initializers.normal(0.02)
         positions = self.param("positions", initial, (_PRETRAINED_SIDE,) * 2 + (self.width,))
@@ -34,29 +34,29 @@ class DinoV2(nn.Module):
         class_tokens = jnp.broadcast_to(class_token.astype(x.dtype), (batch, 1, self.width))
         x = jnp.concatenate([x.reshape(batch, -1, self.width), class_tokens], axis=1)
 
-        norm = layer_norm(self.forms, "norm")
+        norm = layer_norm(self.backend, "norm")
         maps = []
         for index in range(BLOCKS):
-            x = _Block(self.forms, name=f"block{index}")(x)
+            x = _Block(self.backend, name=f"block{index}")(x)
             if index in OUTPUT_BLOCKS:
                 maps.append(norm(x[:, :-1]).reshape(batch, side, side, -1))
         return maps
 
 
 class _Block(nn.Module):
-    forms: Forms
+    backend: Backend
 
     @nn.compact
     def __call__(self, x: Array) -> Array:
         width = x.shape[-1]
-        y = layer_norm(self.forms, "norm1")(x)
+        y = layer_norm(self.backend, "norm1")(x)
         query, key, value = (
-            Dense(width, self.forms, name=name)(y).reshape(*x.shape[:2], -1, _HEAD_CHANNELS)
+            Dense(width, self.backend, name=name)(y).reshape(*x.shape[:2], -1, _HEAD_CHANNELS)
             for name in ("query", "key", "value")
         )
-        y = self.forms.attention(query, key, value).reshape(x.shape)
-        x += LayerScale(name="gamma1")(Dense(width, self.forms, name="output")(y))
-        y = Mlp(self.forms, name="mlp")(layer_norm(self.forms, "norm2")(x))
+        y = self.backend.attention(query, key, value).reshape(x.shape)
+        x += LayerScale(name="gamma1")(Dense(width, self.backend, name="output")(y))
+        y = Mlp(self.backend, name="mlp")(layer_norm(self.backend, "norm2")(x))
         return x + LayerScale(name="gamma2")(y)
 
 

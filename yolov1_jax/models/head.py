@@ -5,10 +5,10 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from yolov1_jax.backends import Backend
+from yolov1_jax.backends.blocks import space_to_depth
 from yolov1_jax.config import Head
-from yolov1_jax.forms import Forms
-from yolov1_jax.forms.blocks import space_to_depth
-from yolov1_jax.grid import Grid
+from yolov1_jax.core.grid import Grid
 from yolov1_jax.models.layers import (
     Conv,
     Dense,
@@ -28,7 +28,7 @@ _DILATIONS = (1, 2, 3)
 class GridHead(nn.Module):
     settings: Head
     grid: Grid
-    forms: Forms
+    backend: Backend
 
     @nn.compact
     def __call__(self, maps: list[Array], keys: Array | None) -> Array:
@@ -41,7 +41,7 @@ class GridHead(nn.Module):
         cells = self._output(self.grid.shape[-1], "projection")(x)
         if head.kind == "conv":
             return cells
-        squeezed = leaky_relu(Dense(_SQUEEZED_CHANNELS, self.forms, name="squeeze")(x))
+        squeezed = leaky_relu(Dense(_SQUEEZED_CHANNELS, self.backend, name="squeeze")(x))
         return cells + self._dense(squeezed, keys)
 
     def _onto_grid(self, maps: list[Array]) -> Array:
@@ -50,36 +50,36 @@ class GridHead(nn.Module):
         side, width = block * self.grid.size, self.settings.width
         channels = width // max(block // 2, 1)
         projected = [
-            Dense(channels, self.forms, gain=1 / len(maps), name=f"lateral{index}")(x)
+            Dense(channels, self.backend, gain=1 / len(maps), name=f"lateral{index}")(x)
             for index, x in enumerate(reversed(maps))
         ]
         resized = [jax.image.resize(x, (len(x), side, side, channels), "linear") for x in projected]
         x = sum(resized[1:], start=resized[0])
-        return Dense(width, self.forms, gain=2, name="join")(space_to_depth(gelu(x), block))
+        return Dense(width, self.backend, gain=2, name="join")(space_to_depth(gelu(x), block))
 
     def _refine(self, x: Array) -> Array:
         width = self.settings.width
         for index in range(self.settings.depth):
             # Dilation lets a cell see the far edges of a large object.
             dilation = _DILATIONS[index % len(_DILATIONS)]
-            y = layer_norm(self.forms, f"block{index}_norm")(x)
-            y = gelu(Conv(width, 3, self.forms, dilation=dilation, name=f"block{index}_conv")(y))
-            x += Dense(width, self.forms, gain=0.1, name=f"block{index}_mix")(y)
-        return layer_norm(self.forms, "norm")(x)
+            y = layer_norm(self.backend, f"block{index}_norm")(x)
+            y = gelu(Conv(width, 3, self.backend, dilation=dilation, name=f"block{index}_conv")(y))
+            x += Dense(width, self.backend, gain=0.1, name=f"block{index}_mix")(y)
+        return layer_norm(self.backend, "norm")(x)
 
     def _dense(self, x: Array, keys: Array | None) -> Array:
         head = self.settings
         if head.local:
-            x = leaky_relu(LocallyConnected(head.local, self.forms, name="local")(x))
+            x = leaky_relu(LocallyConnected(head.local, self.backend, name="local")(x))
         x = x.reshape(len(x), -1)
         if head.hidden:
-            x = leaky_relu(Dense(head.hidden, self.forms, gain=2, name="hidden")(x))
+            x = leaky_relu(Dense(head.hidden, self.backend, gain=2, name="hidden")(x))
         size, _, channels = self.grid.shape
         flat = self._output(size * size * channels, "output")(dropout(keys, x, head.dropout))
         return flat.reshape(len(x), *self.grid.shape)
 
     def _output(self, features: int, name: str) -> Dense:
-        return Dense(features, self.forms, gain=_OUTPUT_GAIN, dtype=jnp.float32, name=name)
+        return Dense(features, self.backend, gain=_OUTPUT_GAIN, dtype=jnp.float32, name=name)
 
 
 def _fold(keys: Array | None, salt: int) -> Array | None:

@@ -7,8 +7,8 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from yolov1_jax.forms import Forms
-from yolov1_jax.parallel import AXIS
+from yolov1_jax.backends import Backend
+from yolov1_jax.runtime.parallel import AXIS
 
 BATCH_NORM_EPSILON = 1e-5
 # The name of a kernel that `for_prediction` holds as (outputs, inputs). No file has one.
@@ -35,13 +35,13 @@ def dropout(keys: Array | None, x: Array, rate: float) -> Array:
     return jnp.where(kept, x / (1 - rate), 0)
 
 
-def layer_norm(forms: Forms, name: str) -> nn.Module:
-    return nn.LayerNorm(epsilon=1e-6, dtype=forms.dtype, name=name)
+def layer_norm(backend: Backend, name: str) -> nn.Module:
+    return nn.LayerNorm(epsilon=1e-6, dtype=backend.dtype, name=name)
 
 
 class Dense(nn.Module):
     features: int
-    forms: Forms
+    backend: Backend
     gain: float = 1.0  # the initial variance of the output, relative to the input's
     dtype: Any = None
 
@@ -49,7 +49,7 @@ class Dense(nn.Module):
     def __call__(self, x: Array) -> Array:
         kernel = _kernel(self, self.gain, (x.shape[-1], self.features))
         bias = self.param("bias", nn.initializers.zeros, (self.features,))
-        y = self.forms.dense(x, kernel, self.dtype)
+        y = self.backend.dense(x, kernel, self.dtype)
         return y + bias.astype(y.dtype)
 
 
@@ -61,7 +61,7 @@ class Conv(nn.Module):
 
     features: int
     side: int
-    forms: Forms
+    backend: Backend
     stride: int = 1
     dilation: int = 1
     batch_norm: bool = False
@@ -70,16 +70,16 @@ class Conv(nn.Module):
     @nn.compact
     def __call__(self, x: Array, train: bool = False) -> Array:
         kernel = _kernel(self, 2, (self.side, self.side, x.shape[-1], self.features))
-        y = self.forms.conv(x, kernel, self.stride, self.dilation)
+        y = self.backend.conv(x, kernel, self.stride, self.dilation)
         if self.batch_norm if self.is_initializing() else self.has_variable("params", "norm"):
             mean, factor, bias = _BatchNorm(name="norm")(y, train)
             if self.pool:
                 # Pooling first gives the same result, with a quarter of the values to scale.
                 sign = jnp.where(factor < 0, -1, 1).astype(y.dtype)
-                y = self.forms.max_pool(y * sign, self.pool) * sign
+                y = self.backend.max_pool(y * sign, self.pool) * sign
             return ((y - mean) * factor + bias).astype(y.dtype)
         y += self.param("bias", nn.initializers.zeros, (self.features,)).astype(y.dtype)
-        return self.forms.max_pool(y, self.pool) if self.pool else y
+        return self.backend.max_pool(y, self.pool) if self.pool else y
 
 
 class _BatchNorm(nn.Module):
@@ -108,7 +108,7 @@ class LocallyConnected(nn.Module):
     """A 3×3 convolution with other weights at every position."""
 
     features: int
-    forms: Forms
+    backend: Backend
 
     @nn.compact
     def __call__(self, x: Array) -> Array:
@@ -119,19 +119,19 @@ class LocallyConnected(nn.Module):
         padded = jnp.pad(x, ((0, 0), (1, 1), (1, 1), (0, 0)))
         shifts = [padded[:, i : i + height, j : j + width] for i in range(3) for j in range(3)]
         patches = jnp.concatenate(shifts, axis=-1).reshape(len(x), height * width, -1)
-        y = self.forms.product("npi,pio->npo", patches, kernel)
+        y = self.backend.product("npi,pio->npo", patches, kernel)
         return y.reshape(len(x), *bias.shape) + bias.astype(y.dtype)
 
 
 class Mlp(nn.Module):
     """The two-layer block of ConvNeXt and of transformers."""
 
-    forms: Forms
+    backend: Backend
 
     @nn.compact
     def __call__(self, x: Array) -> Array:
-        hidden = gelu(Dense(4 * x.shape[-1], self.forms, name="fc1")(x))
-        return Dense(x.shape[-1], self.forms, name="fc2")(hidden)
+        hidden = gelu(Dense(4 * x.shape[-1], self.backend, name="fc1")(x))
+        return Dense(x.shape[-1], self.backend, name="fc2")(hidden)
 
 
 class LayerScale(nn.Module):

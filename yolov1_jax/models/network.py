@@ -9,11 +9,11 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from yolov1_jax.backends import Backend
 from yolov1_jax.config import Config, Head
+from yolov1_jax.core.grid import Cells, Grid
+from yolov1_jax.core.loss import ROOT_DEGREES
 from yolov1_jax.errors import UserError, require_choice
-from yolov1_jax.forms import Forms
-from yolov1_jax.grid import Cells, Grid
-from yolov1_jax.loss import ROOT_DEGREES
 from yolov1_jax.models.backbones import BACKBONES, BackboneSpec
 from yolov1_jax.models.head import GridHead
 
@@ -95,11 +95,11 @@ def _spec(name: str) -> BackboneSpec:
 
 class Network(nn.Module):
     architecture: Architecture
-    forms: Forms = Forms()
+    backend: Backend = Backend()
 
     def setup(self) -> None:
-        self.backbone = self.architecture.spec.build(forms=self.forms)
-        self.head = GridHead(self.architecture.head, self.architecture.grid, self.forms)
+        self.backbone = self.architecture.spec.build(backend=self.backend)
+        self.head = GridHead(self.architecture.head, self.architecture.grid, self.backend)
 
     def __call__(self, inputs: Array, keys: Array | None = None, train: bool = False) -> Array:
         """Predictions (N, S, S, channels) in float32, in the layout and units of targets.
@@ -115,7 +115,7 @@ class Network(nn.Module):
     def features(self, images: Array, train: bool = False) -> list[Array]:
         architecture = self.architecture
         mean, std = 255 * np.array([architecture.spec.mean, architecture.spec.std], np.float32)
-        x = ((images.astype(jnp.float32) - mean) * (1 / std)).astype(self.forms.dtype)
+        x = ((images.astype(jnp.float32) - mean) * (1 / std)).astype(self.backend.dtype)
         maps = self.backbone(x, train)[-architecture.stages :]
         if not architecture.head.width:
             return maps
@@ -133,7 +133,7 @@ class Network(nn.Module):
         ends = np.cumsum([np.prod(shape) for shape in shapes])
         parts = jnp.split(rows.view(_PACKED_DTYPE), ends[:-1], axis=1)
         return [
-            part.astype(self.forms.dtype).reshape(-1, *shape)
+            part.astype(self.backend.dtype).reshape(-1, *shape)
             for part, shape in zip(parts, shapes, strict=True)
         ]
 

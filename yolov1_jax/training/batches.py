@@ -9,9 +9,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from yolov1_jax import parallel
-from yolov1_jax.augment import Scene
-from yolov1_jax.prefetch import THREADS
+from yolov1_jax.core.augment import Sample
+from yolov1_jax.runtime import parallel
+from yolov1_jax.runtime.prefetch import THREADS
 from yolov1_jax.training.examples import Examples
 
 _SHARE_OF_DEVICE_MEMORY = 0.35
@@ -32,7 +32,7 @@ class Batches:
         self._labels = np.concatenate([_widen(part.labels, most, -1) for part in parts])
         self._resident = self._move_to_device()
 
-    def iterate(self, first_step: int, last_step: int) -> Iterator[Scene]:
+    def iterate(self, first_step: int, last_step: int) -> Iterator[Sample]:
         """The batches of these steps, on the devices, loaded ahead by background threads."""
         threads = 1 if self._resident is not None else min(THREADS, 8)
         options = grain.ReadOptions(num_threads=threads, prefetch_buffer_size=2 * threads + 2)
@@ -46,16 +46,16 @@ class Batches:
         images = _permutation(self._seed, epoch, self._count)[places % self._count]
         return (images + epoch) % self._views * self._count + images
 
-    def load(self, step: int) -> Scene:
+    def load(self, step: int) -> Sample:
         indices = parallel.host_share(self.indices(step))
         if self._resident is not None:
             return _gather(self._resident, indices[None])
         parts = np.searchsorted(self._starts, indices, side="right") - 1
         rows = zip(parts, indices - self._starts[parts], strict=True)
         inputs = np.stack([self._inputs[part][row] for part, row in rows])
-        return Scene(*parallel.shard((inputs, self._boxes[indices], self._labels[indices])))
+        return Sample(*parallel.shard((inputs, self._boxes[indices], self._labels[indices])))
 
-    def _move_to_device(self) -> Scene | None:
+    def _move_to_device(self) -> Sample | None:
         """All examples on a lone accelerator with room for them, so that a step copies nothing."""
         memory = jax.local_devices()[0].memory_stats() or {}
         size = sum(math.prod(rows.shape) for rows in self._inputs)
@@ -64,11 +64,11 @@ class Batches:
         if not (fits and cached and jax.device_count() == 1):
             return None
         inputs = jnp.concatenate(parallel.replicate(self._inputs))
-        return Scene(inputs, *parallel.replicate((self._boxes, self._labels)))
+        return Sample(inputs, *parallel.replicate((self._boxes, self._labels)))
 
 
 @jax.jit
-def _gather(examples: Scene, indices: jax.Array) -> Scene:
+def _gather(examples: Sample, indices: jax.Array) -> Sample:
     return jax.tree.map(lambda rows: rows[indices], examples)
 
 

@@ -12,18 +12,18 @@ from typing import Any
 import jax
 import numpy as np
 
-from yolov1_jax import parallel
-from yolov1_jax.augment import MOSAIC_IMAGES
-from yolov1_jax.checkpoint import Checkpoints
+from yolov1_jax.backends import Backend
 from yolov1_jax.config import Config
+from yolov1_jax.core.augment import MOSAIC_IMAGES
 from yolov1_jax.data.cache import digest
 from yolov1_jax.data.records import Dataset
 from yolov1_jax.errors import UserError
-from yolov1_jax.forms import Forms
 from yolov1_jax.models.network import Architecture, Network, variable_shapes
-from yolov1_jax.prefetch import ordered_map
+from yolov1_jax.runtime import parallel
+from yolov1_jax.runtime.prefetch import ordered_map
 from yolov1_jax.training import initial
 from yolov1_jax.training.batches import Batches
+from yolov1_jax.training.checkpoint import Checkpoints
 from yolov1_jax.training.examples import ExampleSource, training_splits
 from yolov1_jax.training.features import weights_digest
 from yolov1_jax.training.forecast import warn_if_slow
@@ -42,7 +42,7 @@ def train(config: Config, dataset: Dataset, folder: RunFolder, report: bool = Tr
     """Train in `folder`, or resume there. Raises `Interrupted` after saving on a signal."""
     grid = dataclasses.replace(config.grid, classes=len(dataset.classes))
     config = dataclasses.replace(config, grid=grid)
-    network = Network(Architecture.of(config), Forms.fastest(config.precision))
+    network = Network(Architecture.of(config), Backend.fastest(config.precision))
     _require_trainable(config, dataset)
     with _explaining_lack_of_room(config, folder), contextlib.ExitStack() as stack:
         with parallel.failing_together():
@@ -154,7 +154,7 @@ def _summary(dataset: Dataset) -> dict[str, Any]:
     summary: dict[str, Any] = {"classes": list(dataset.classes)}
     for split in ("train", "val"):
         records = dataset.splits.get(split, [])
-        pictures = ordered_map(lambda r: r.image and zlib.crc32(r.image.read_bytes()), records)
+        images = ordered_map(lambda r: r.image and zlib.crc32(r.image.read_bytes()), records)
         summary[split] = {
             "images": len(records),
             "objects": sum(len(record.labels) for record in records),
@@ -162,6 +162,6 @@ def _summary(dataset: Dataset) -> dict[str, Any]:
             "labels_checksum": digest(
                 *(x for r in records for x in (r.boxes.astype(np.float32), r.labels, r.difficult))
             ),
-            "pictures_checksum": digest(*pictures),
+            "pictures_checksum": digest(*images),
         }
     return summary

@@ -8,19 +8,19 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from yolov1_jax.augment import MOSAIC_IMAGES, Augment, Scene, random_augment
+from yolov1_jax.backends import Backend
+from yolov1_jax.core.augment import MOSAIC_IMAGES, Augment, Sample, random_augment
 from yolov1_jax.data import cache
 from yolov1_jax.data.records import Record
-from yolov1_jax.forms import Forms
 from yolov1_jax.models.network import Network, Variables
-from yolov1_jax.prefetch import ordered_map
-from yolov1_jax.progress import track
+from yolov1_jax.runtime.prefetch import ordered_map
+from yolov1_jax.runtime.progress import track
 from yolov1_jax.weights.model import Weights, for_prediction
 
 
 @dataclasses.dataclass(frozen=True)
 class _View:
-    """View 0 is the pictures as they are, and view 1 their mirror images if flips are on.
+    """View 0 is the images as they are, and view 1 their mirror images if flips are on.
 
     Each other view is one random augmentation.
     """
@@ -42,10 +42,10 @@ class _View:
             np.random.default_rng(self.seed).shuffle(order)
         return np.resize(order, -(-count // size) * size).reshape(-1, size)
 
-    def apply(self, indices: np.ndarray, scene: Scene, forms: Forms) -> Scene:
+    def apply(self, indices: np.ndarray, sample: Sample, backend: Backend) -> Sample:
         if self.augment:
-            return _augmented(self.augment, forms, self.seed, indices, scene)
-        return _mirrored(scene) if self.mirrored else scene
+            return _augmented(self.augment, backend, self.seed, indices, sample)
+        return _mirrored(sample) if self.mirrored else sample
 
 
 def weights_digest(weights: Weights) -> str:
@@ -57,14 +57,14 @@ class FeatureCache:
         self, network: Network, backbone: Weights, augment: Augment, budget: float
     ) -> None:
         self._network, self._augment, self._budget = network, augment, budget
-        self._variables = jax.device_put(for_prediction(backbone, network.forms))
-        self._batch_size = max(network.forms.images_per_call, MOSAIC_IMAGES)
+        self._variables = jax.device_put(for_prediction(backbone, network.backend))
+        self._batch_size = max(network.backend.images_per_call, MOSAIC_IMAGES)
         architecture = network.architecture
         self._network_key = (
             weights_digest(backbone),
             architecture.stages,
             bool(architecture.head.width),
-            network.forms,
+            network.backend,
         )
 
     def view(
@@ -76,22 +76,22 @@ class FeatureCache:
         labels: np.ndarray,
     ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Packed features, and the padded boxes and labels as they lie in this view."""
-        architecture, forms = self._network.architecture, self._network.forms
+        architecture, backend = self._network.architecture, self._network.backend
         view = _View.number(number, self._augment)
         images = cache.DecodedImages(records, architecture.image_size)
         batches = view.batches(len(records), self._batch_size)
 
-        def viewed(indices: np.ndarray, pixels: np.ndarray) -> Scene:
-            scene = Scene(*jax.device_put((pixels, boxes[indices], labels[indices])))
-            return view.apply(indices, scene, forms)
+        def viewed(indices: np.ndarray, pixels: np.ndarray) -> Sample:
+            sample = Sample(*jax.device_put((pixels, boxes[indices], labels[indices])))
+            return view.apply(indices, sample, backend)
 
         def features(indices: np.ndarray) -> np.ndarray:
             pixels = np.asarray(viewed(indices, cache.take(images, indices)).image)
-            calls = np.split(pixels, len(pixels) // forms.images_per_call)
+            calls = np.split(pixels, len(pixels) // backend.images_per_call)
             return np.concatenate([_packed(self._network, self._variables, x) for x in calls])
 
         def compute() -> Iterator[np.ndarray]:
-            pieces = ordered_map(features, batches, forms.calls_at_once)
+            pieces = ordered_map(features, batches, backend.calls_at_once)
             return track(f"Features of {split}, view {number + 1}: batch", pieces, len(batches))
 
         images_key = cache.images_key(records, architecture.image_size)
@@ -100,25 +100,27 @@ class FeatureCache:
         rows = cache.cached_rows(key, shape, compute, self._budget)[: len(records)]
         # The boxes do not depend on the pixels, so one pixel is enough to move them again.
         blank = np.zeros((self._batch_size, 1, 1, 3), np.uint8)
-        scenes = [viewed(indices, blank) for indices in batches]
-        _, *objects = (np.concatenate(parts)[: len(records)] for parts in zip(*scenes, strict=True))
+        samples = [viewed(indices, blank) for indices in batches]
+        _, *objects = (
+            np.concatenate(parts)[: len(records)] for parts in zip(*samples, strict=True)
+        )
         return rows, *_without_padding(*objects)
 
 
 @jax.jit
-def _mirrored(scene: Scene) -> Scene:
-    left, top, right, bottom = jnp.unstack(scene.boxes, axis=-1)
+def _mirrored(sample: Sample) -> Sample:
+    left, top, right, bottom = jnp.unstack(sample.boxes, axis=-1)
     boxes = jnp.stack([1 - right, top, 1 - left, bottom], axis=-1)
-    return Scene(scene.image[:, :, ::-1], boxes, scene.labels)
+    return Sample(sample.image[:, :, ::-1], boxes, sample.labels)
 
 
 @partial(jax.jit, static_argnums=(0, 1))
 def _augmented(
-    settings: Augment, forms: Forms, seed: int, indices: jax.Array, scene: Scene
-) -> Scene:
+    settings: Augment, backend: Backend, seed: int, indices: jax.Array, sample: Sample
+) -> Sample:
     keys = jax.vmap(jax.random.fold_in, (None, 0))(jax.random.key(seed), indices)
-    scene = random_augment(keys, scene, settings, forms)
-    return scene._replace(image=scene.image.round().astype(np.uint8))
+    sample = random_augment(keys, sample, settings, backend)
+    return sample._replace(image=sample.image.round().astype(np.uint8))
 
 
 @partial(jax.jit, static_argnums=0)

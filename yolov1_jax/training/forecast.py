@@ -1,4 +1,4 @@
-"""How long a run must take on a CPU, known before any picture is decoded."""
+"""How long a run must take on a CPU, known before any image is decoded."""
 
 import logging
 import timeit
@@ -8,7 +8,7 @@ import jax.numpy as jnp
 
 from yolov1_jax.config import Config
 from yolov1_jax.models.network import Architecture, Network, blank_image, variable_shapes
-from yolov1_jax.progress import duration
+from yolov1_jax.runtime.progress import duration
 
 logger = logging.getLogger(__name__)
 _MATRIX_SIDE = 1024

@@ -8,14 +8,14 @@ from dataclasses import dataclass
 import jax
 import numpy as np
 
-from yolov1_jax import heap, parallel
-from yolov1_jax.checkpoint import Checkpoints
 from yolov1_jax.config import Config
+from yolov1_jax.core.loss import LossTerms
 from yolov1_jax.errors import UserError
-from yolov1_jax.interrupts import Interrupted, deferred_signals
-from yolov1_jax.loss import LossTerms
-from yolov1_jax.progress import Progress
+from yolov1_jax.runtime import heap, parallel
+from yolov1_jax.runtime.interrupts import Interrupted, deferred_signals
+from yolov1_jax.runtime.progress import Progress
 from yolov1_jax.training.batches import Batches
+from yolov1_jax.training.checkpoint import Checkpoints
 from yolov1_jax.training.metrics_log import MetricsLog
 from yolov1_jax.training.results import Results
 from yolov1_jax.training.state import State, named_arrays
@@ -47,7 +47,7 @@ class Loop:
         """Train to the last step. Between log lines, the host never waits for an accelerator."""
         first_step, compiled = int(state.step), compile_step(self.step)
         pending: list[jax.Array] = []
-        on_cpu = self.step.network.forms.backend == "cpu"
+        on_cpu = self.step.network.backend.platform == "cpu"
         logged_at = saved_at = time.perf_counter()
         with deferred_signals() as signals, Progress("Step", self.last_step, first_step) as bar:
             batches = self.batches.iterate(first_step, self.last_step)

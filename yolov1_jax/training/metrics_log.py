@@ -10,8 +10,8 @@ from tensorboardX.event_file_writer import EventsWriter
 from tensorboardX.proto.event_pb2 import Event, SessionLog
 from tensorboardX.summary import scalar
 
-from yolov1_jax import parallel
-from yolov1_jax.storage import replacing
+from yolov1_jax.runtime import parallel
+from yolov1_jax.runtime.storage import replacing
 from yolov1_jax.training.run_folder import RunFolder
 
 _SECONDS_BETWEEN_UPLOADS = 30

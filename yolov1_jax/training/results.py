@@ -7,15 +7,16 @@ from typing import Any
 import jax
 import numpy as np
 
-from yolov1_jax import metrics, parallel
 from yolov1_jax.config import Config
 from yolov1_jax.data.records import Dataset
-from yolov1_jax.detector import Detector
-from yolov1_jax.drawing import contact_sheet
-from yolov1_jax.evaluation import detect_rows
+from yolov1_jax.evaluation import metrics
+from yolov1_jax.evaluation.evaluate import detect_rows
+from yolov1_jax.evaluation.report import write_report
+from yolov1_jax.inference.detector import Detector
+from yolov1_jax.inference.drawing import contact_sheet
 from yolov1_jax.models.network import Network
-from yolov1_jax.report import write_report
-from yolov1_jax.storage import replacing
+from yolov1_jax.runtime import parallel
+from yolov1_jax.runtime.storage import replacing
 from yolov1_jax.training.examples import ExampleSource
 from yolov1_jax.training.run_folder import RunFolder
 from yolov1_jax.weights.model import DEFAULT_THRESHOLD, Model, Weights, for_prediction, in_backbone
@@ -71,7 +72,7 @@ class Results:
                 self._write_report(model, split, found, history)
 
     def _write_report(
-        self, model: Model, split: str, found: metrics.Found, history: list[dict[str, Any]]
+        self, model: Model, split: str, found: metrics.DetectionTable, history: list[dict[str, Any]]
     ) -> None:
         folder, detector = self._folder.path, Detector(model)
         write_report(
@@ -96,14 +97,16 @@ class Results:
             precision=self._config.precision,
         )
 
-    def _score(self, model: Model, split: str) -> tuple[metrics.Found, metrics.Truths, float]:
+    def _score(
+        self, model: Model, split: str
+    ) -> tuple[metrics.DetectionTable, metrics.GroundTruth, float]:
         records, weights = self._dataset.splits[split], model.weights
         if self._source.has_features:
             weights = {name: value for name, value in weights.items() if not in_backbone(name)}
         examples = self._validation or self._source.examples(split)
-        variables = for_prediction(weights, self._network.forms)
+        variables = for_prediction(weights, self._network.backend)
         found = detect_rows(self._network, variables, examples.inputs, records)
-        truths = metrics.Truths.from_records(records)
+        truths = metrics.GroundTruth.from_records(records)
         aps = metrics.average_precisions(found, truths, len(model.classes), self._dataset.protocol)
         return found, truths, float(np.nan_to_num(metrics.mean_ap(aps)))
 

@@ -12,11 +12,10 @@ from typing import Any
 import filelock
 from etils import epath
 
-from yolov1_jax import fields
-from yolov1_jax.config import Config
+from yolov1_jax.config import Config, flatten_fields, replace_fields
 from yolov1_jax.data.cache import digest
 from yolov1_jax.errors import UserError
-from yolov1_jax.storage import cache_folder, in_bucket, replacing
+from yolov1_jax.runtime.storage import cache_folder, in_bucket, replacing
 from yolov1_jax.weights.model_file import MODEL_FILE
 
 # These do not change what is learned. `data` may move, as its contents are compared instead.
@@ -65,7 +64,7 @@ class RunFolder:
         stored = self._stored()
         stored.pop(_SUMMARY, None)
         try:
-            return fields.replace_fields(Config(), fields.flatten(stored))
+            return replace_fields(Config(), flatten_fields(stored))
         except UserError as error:
             raise UserError(
                 f"{self.config_file} is from another program or release: {error}"
@@ -110,8 +109,8 @@ class RunFolder:
         if not self.exists():
             raise UserError(f"{self.path} has results but no config.json; choose another --workdir")
         earlier = self.config()
-        old = fields.flatten(earlier) | fields.flatten({_SUMMARY: self._stored()[_SUMMARY]})
-        new = fields.flatten(config) | fields.flatten({_SUMMARY: dataset})
+        old = flatten_fields(earlier) | flatten_fields({_SUMMARY: self._stored()[_SUMMARY]})
+        new = flatten_fields(config) | flatten_fields({_SUMMARY: dataset})
         free = _FREE_FIELDS | ({"epochs"} if config.epochs > earlier.epochs else set())
         changes = [
             f"  {name}: {old[name]} -> {new[name]}"

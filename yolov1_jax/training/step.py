@@ -10,12 +10,12 @@ import jax.numpy as jnp
 import optax
 from jax import Array
 
-from yolov1_jax.augment import Augment, Scene, random_augment, shuffle_objects
 from yolov1_jax.config import Config, Optimizer
-from yolov1_jax.loss import Loss, LossTerms, loss_terms
+from yolov1_jax.core.augment import Augment, Sample, random_augment, shuffle_objects
+from yolov1_jax.core.loss import Loss, LossTerms, loss_terms
+from yolov1_jax.core.targets import encode_targets
 from yolov1_jax.models.network import Network
-from yolov1_jax.parallel import AXIS
-from yolov1_jax.targets import encode_targets
+from yolov1_jax.runtime.parallel import AXIS
 from yolov1_jax.training.optimizer import descent, learning_rate
 from yolov1_jax.training.state import State
 from yolov1_jax.weights.model import Weights, flatten, nest
@@ -44,13 +44,13 @@ class TrainStep:
     def of(cls, network: Network, config: Config) -> "TrainStep":
         return cls(network, config.loss, config.augment, config.optimizer)
 
-    def __call__(self, state: State, constants: Constants, batch: Scene) -> tuple[State, Array]:
+    def __call__(self, state: State, constants: Constants, batch: Sample) -> tuple[State, Array]:
         """One update from this device's share of a batch of images or of packed features."""
         grid = self.network.architecture.grid
         images = len(batch.image)
         augment_keys, shuffle_keys, dropout_keys = _keys(constants.seed, state.step, images)
         if batch.image.ndim == 4:
-            batch = random_augment(augment_keys, batch, self.augment, self.network.forms)
+            batch = random_augment(augment_keys, batch, self.augment, self.network.backend)
         targets = encode_targets(*jax.vmap(shuffle_objects)(shuffle_keys, *batch[1:]), grid)
 
         def objective(params: Weights) -> tuple[Array, tuple[Array, Weights]]:
@@ -82,7 +82,7 @@ class TrainStep:
 
 
 @functools.cache
-def compile_step(step: TrainStep) -> Callable[[State, Constants, Scene], tuple[State, Array]]:
+def compile_step(step: TrainStep) -> Callable[[State, Constants, Sample], tuple[State, Array]]:
     return jax.pmap(step, AXIS, in_axes=(None, None, 0), out_axes=None, donate_argnums=0)
 
 

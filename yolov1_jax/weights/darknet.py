@@ -8,8 +8,8 @@ import jax.numpy as jnp
 import numpy as np
 
 from yolov1_jax.config import Head
+from yolov1_jax.core.grid import Cells, Grid
 from yolov1_jax.errors import UserError
-from yolov1_jax.grid import Cells, Grid
 from yolov1_jax.models.darknet import FAST, FULL, PRETRAINED_LAYERS, Layer
 from yolov1_jax.models.layers import BATCH_NORM_EPSILON
 from yolov1_jax.models.network import Architecture

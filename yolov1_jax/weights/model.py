@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 from flax import traverse_util
 
+from yolov1_jax.backends import Backend, Precision
 from yolov1_jax.errors import UserError
-from yolov1_jax.forms import Forms, Precision
 from yolov1_jax.models.layers import BATCH_NORM_EPSILON, TRANSPOSED_KERNEL
 from yolov1_jax.models.network import Architecture, Variables
 
@@ -24,6 +24,7 @@ class Model:
     threshold: float = DEFAULT_THRESHOLD
     validation_map: float | None = None
     precision: Precision = "auto"
+    tile: int = 0  # the side, in pixels, of the crops that it was trained on; 0 for whole images
 
 
 def flatten(variables: Variables) -> Weights:
@@ -65,13 +66,13 @@ def fold_batch_norm(weights: Weights) -> Weights:
     return folded
 
 
-def for_prediction(weights: Weights, forms: Forms) -> Variables:
+def for_prediction(weights: Weights, backend: Backend) -> Variables:
     """Variables with no work left to do on them at each call: folded, in their final form."""
     prepared = fold_batch_norm(weights)
     for name in [name for name in prepared if name.endswith("/kernel")]:
         kernel = prepared.pop(name)
-        kernel = kernel.astype(forms.kernel_dtype(kernel.shape), copy=False)
-        if forms.holds_transposed(kernel.shape):
+        kernel = kernel.astype(backend.kernel_dtype(kernel.shape), copy=False)
+        if backend.holds_transposed(kernel.shape):
             name = name.removesuffix("kernel") + TRANSPOSED_KERNEL
             kernel = kernel.reshape(-1, kernel.shape[-1]).T
         prepared[name] = np.ascontiguousarray(kernel)

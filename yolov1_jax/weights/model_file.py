@@ -16,11 +16,11 @@ import safetensors
 import safetensors.numpy
 from etils import epath
 
-from yolov1_jax import fields
+from yolov1_jax.backends import Precision
+from yolov1_jax.config import flatten_fields, replace_fields
 from yolov1_jax.errors import UserError, require_choice
-from yolov1_jax.forms import Precision
 from yolov1_jax.models.network import Architecture, Network
-from yolov1_jax.storage import replacing
+from yolov1_jax.runtime.storage import replacing
 from yolov1_jax.weights import darknet, pretrained
 from yolov1_jax.weights.model import (
     Model,
@@ -73,6 +73,7 @@ def save_model(model: Model, path: epath.PathLike, backbone_source: str | None =
         "threshold": model.threshold,
         "validation_map": model.validation_map,
         "precision": model.precision,
+        "tile": model.tile,
     }
     weights = {name: np.ascontiguousarray(value) for name, value in model.weights.items()}
     if backbone_source:
@@ -139,12 +140,13 @@ def _described_model(description: dict[str, Any], weights: Weights) -> Model:
         )
     require_choice("precision", description["precision"], typing.get_args(Precision))
     return Model(
-        fields.replace_fields(Architecture(), fields.flatten(description["architecture"])),
+        replace_fields(Architecture(), flatten_fields(description["architecture"])),
         tuple(map(str, description["classes"])),
         {name: value.astype(np.float32, copy=False) for name, value in weights.items()},
         float(description["threshold"]),
         description["validation_map"],
         description["precision"],
+        int(description.get("tile", 0)),
     )
 
 

@@ -1,0 +1,118 @@
+import base64
+import io
+import json
+from types import SimpleNamespace
+
+import lxml.html
+import numpy as np
+import pytest
+from etils import epath
+from PIL import Image
+
+from yolov1_jax.data.images import ImageFile
+from yolov1_jax.data.records import Dataset, Record
+from yolov1_jax.evaluation.metrics import DetectionTable
+from yolov1_jax.evaluation.report import gallery, write_report
+from yolov1_jax.inference.drawing import label_colour
+
+CLASSES = ("<b>=1+1", "灭火器 $_$", "unseen")
+OBJECT, ELSEWHERE = [100, 20, 180, 60], [10, 10, 40, 40]
+# Two hits around a false positive, then a weak one. The third image's object is missed.
+FOUND = DetectionTable(
+    np.array([0, 1, 1, 2]),
+    np.array([OBJECT, ELSEWHERE, OBJECT, ELSEWHERE], np.float32),
+    np.array([0.9, 0.8, 0.7, 0.1], np.float32),
+    np.zeros(4, np.int32),
+)
+HISTORY = [{"step": 1, "loss": 3.0}, {"step": 2, "loss": float("nan")}, {"step": 2, "map": 0.5}]
+
+
+def write(folder, found=FOUND, image=True, **options):
+    if image:
+        Image.new("RGB", (200, 100)).save(folder / "black.png")
+    source, boxes = ImageFile(folder / "black.png"), np.array([OBJECT]) / [200, 100, 200, 100]
+    records = [
+        Record(f'"><i>{i}', source, 200, 100, boxes, np.array([label]), np.array([False]))
+        for i, label in enumerate([0, 0, 1])
+    ]
+    dataset = Dataset("<u>own", CLASSES, {"val": records})
+    write_report(epath.Path(folder), dataset=dataset, split="val", found=found, **options)
+    text = (folder / "report.json").read_text("utf-8")
+    page = lxml.html.fromstring((folder / "report.html").read_text("utf-8"))
+    return json.loads(text, parse_constant=pytest.fail), page
+
+
+def pixels(element):
+    data = base64.b64decode(element.get("src").partition(",")[2])
+    return np.asarray(Image.open(io.BytesIO(data))).astype(int)
+
+
+@pytest.fixture(scope="module")
+def report(tmp_path_factory):
+    detector = SimpleNamespace(confidence_map=lambda image: np.array([[0, 1], [0, 0]]))
+    return write(tmp_path_factory.mktemp("report"), history=HISTORY, detector=detector)
+
+
+def test_the_numbers(report):
+    numbers, _ = report
+    assert numbers["ap"] == pytest.approx({CLASSES[0]: (1 + 2 / 3) / 2, CLASSES[1]: 0})
+    assert numbers["map"] == pytest.approx(5 / 12)
+    assert numbers["threshold"] == pytest.approx(0.4)
+    assert [numbers[key] for key in ("precision", "recall", "f1")] == pytest.approx([2 / 3] * 3)
+    assert numbers["confusion"] == [[2, 0, 0, 0], [0, 0, 0, 1], [0, 0, 0, 0], [1, 0, 0, 0]]
+    assert numbers["errors"]["correct"] == numbers["errors"]["background"] == 0.5
+    assert numbers["classes"][CLASSES[0]]["precision_curve"] == [1] * 51 + [0.6667] * 50
+    assert numbers["coco"]["ap"] == pytest.approx((51 + 50 * 2 / 3) / 101 / 2)
+    assert numbers["worst_misses"] == [{"image": '"><i>2', "label": CLASSES[1], "box": OBJECT}]
+    (false,) = numbers["worst_false_positives"]
+    assert (false["box"], false["kind"]) == (ELSEWHERE, "background")
+
+
+def test_names_stay_text_and_a_class_without_objects_has_no_ap(report):
+    _, page = report
+    rows = [
+        [cell.text_content() for cell in row[:3]] for row in page.xpath("//*[@class='classes']/tr")
+    ]
+    assert rows[1:] == [
+        [CLASSES[0], "2", "0.833"],
+        [CLASSES[1], "1", "0.000"],
+        ["unseen", "0", "n/a"],
+    ]
+    assert page.findtext(".//h1") == "<u>own, val"
+    assert page.xpath("//small/text()") == ['"><i>1', '"><i>2']
+
+
+def test_the_page_needs_no_other_file(report):
+    links = [link for _, _, link, _ in report[1].iterlinks()]
+    assert len(links) == 6  # two charts, two mistakes, and two images of the grid
+    assert all(link.startswith("data:image/") for link in links)
+
+
+def test_a_miss_is_drawn_where_the_object_is(report):
+    image = pixels(report[1].xpath("//*[@class='gallery']//img")[1])
+    assert image.shape == (240, 480, 3)
+    np.testing.assert_allclose(image[120, 240], label_colour(gallery.MISTAKE), atol=40)
+
+
+def test_the_confident_cell_is_lit(report):
+    red = pixels(report[1].xpath("//img[@alt='The grid']")[0])[..., 0]
+    assert (red[[20, 20, 220, 220], [20, 460, 20, 460]] > 100).tolist() == [0, 1, 0, 0]
+
+
+def test_no_detections(tmp_path):
+    detector = SimpleNamespace(confidence_map=lambda image: np.zeros((7, 7)))
+    numbers, _ = write(tmp_path, FOUND.select(FOUND.scores > 1), detector=detector)
+    assert (numbers["map"], numbers["threshold"], numbers["precision"]) == (0, None, None)
+    assert len(numbers["worst_misses"]) == 3
+
+
+def test_a_class_that_is_left_out_is_not_missed(tmp_path):
+    numbers, _ = write(tmp_path, left_out=[CLASSES[1]])
+    assert (numbers["map"], numbers["recall"]) == pytest.approx((5 / 6, 1))
+    assert numbers["worst_misses"] == []
+
+
+def test_a_image_that_has_gone_does_not_cost_the_report(tmp_path):
+    _, page = write(tmp_path, image=False)
+    assert not page.xpath("//img")
+    assert len(page.xpath("//figcaption")) == 2

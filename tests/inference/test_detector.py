@@ -1,0 +1,95 @@
+import dataclasses
+import io
+import itertools
+
+import numpy as np
+import pytest
+from PIL import Image
+
+from tests.inference import colour_model as known
+from tests.inference.colour_model import BLUE, PURPLE, RED, image
+from yolov1_jax import Detector, UserError
+from yolov1_jax.backends import Backend
+from yolov1_jax.weights.model_file import save_model
+
+
+@pytest.fixture(scope="module")
+def detector(tmp_path_factory):
+    run = tmp_path_factory.mktemp("run")
+    save_model(known.colour_model(), run / "model.safetensors")
+    return Detector.load(run)
+
+
+def test_boxes_are_in_the_pixels_of_a_wide_image_by_falling_score(detector):
+    found = detector(image(PURPLE))
+    np.testing.assert_allclose(found.boxes, [known.RED_BOX, known.BLUE_BOX], atol=1e-3)
+    np.testing.assert_allclose(found.scores, [known.RED_SCORE, known.BLUE_SCORE], atol=1e-3)
+    assert found.labels.tolist() == [0, 1]
+    assert found.names == ["红色 box", "=1+1"]
+
+
+def test_a_box_above_the_threshold_for_three_classes_shows_its_best(detector):
+    assert detector(image(RED), threshold=0.1).labels.tolist() == [0]
+
+
+def test_paths_pil_images_and_arrays_agree(detector, tmp_path):
+    opened = Image.fromarray(image(BLUE))
+    opened.save(path := tmp_path / "图.png")
+    for found in detector([path, str(path), opened, image(BLUE)]):
+        np.testing.assert_allclose(found.boxes, [known.BLUE_BOX], atol=1e-3)
+
+
+def test_boxes_are_those_of_the_upright_image(detector, tmp_path):
+    exif = Image.Exif()
+    exif[0x0112] = 6
+    Image.fromarray(image(RED, 100, 200)).save(tmp_path / "turned.jpg", exif=exif)
+    found = detector(tmp_path / "turned.jpg")
+    np.testing.assert_allclose(found.boxes, [known.RED_BOX], atol=1e-3)
+    assert found.draw().size == (200, 100)
+
+
+def test_the_default_threshold_is_the_models_own(detector):
+    dim = image((71, 0, 0))  # scores 0.25
+    assert detector(dim).boxes.shape == (0, 4)
+    assert len(detector(dim, threshold=0.2)) == 1
+
+
+def test_class_filter(detector):
+    assert detector(image(PURPLE), classes=["=1+1"]).labels.tolist() == [1]
+    with pytest.raises(UserError, match="no class 'dog'; it has 红色 box"):
+        detector(image(PURPLE), classes=["dog"])
+
+
+def test_boxes_stay_in_float32_with_a_bfloat16_network(detector):
+    found = Detector(detector.model, "bfloat16")(image(RED, 20_000, 100))
+    assert found.boxes.dtype == np.float32
+    np.testing.assert_allclose(found.boxes, [[3000, 10, 7000, 40]], atol=0.01)
+
+
+@pytest.mark.parametrize("images_per_call", [1, 4])
+def test_a_stream_keeps_its_order_around_unreadable_files(detector, monkeypatch, images_per_call):
+    monkeypatch.setattr(Backend, "images_per_call", images_per_call)
+    red, blue = image(RED), image(BLUE)
+    results = list(detector.stream([red, "missing.jpg", blue, blue, red, blue]))
+    assert "missing.jpg" in str(results.pop(1))
+    assert [found.labels.tolist() for found in results] == [[0], [1], [1], [0], [1]]
+
+
+def test_a_stream_may_be_endless(detector):
+    assert next(detector.stream(itertools.repeat(image(BLUE)))).names == ["=1+1"]
+
+
+def test_a_call_raises_for_a_wrong_input(detector):
+    with pytest.raises(UserError, match=r"missing\.jpg"):
+        detector([image(RED), "missing.jpg"])
+    with pytest.raises(UserError, match="RGB uint8"):
+        detector(image(RED) / 255)
+    with pytest.raises(UserError, match="threshold must be from 0 to 1"):
+        detector(image(RED), threshold=50)
+
+
+def test_a_result_shows_as_a_image_in_a_notebook(detector):
+    found = dataclasses.replace(detector(image(RED)), classes=("red",))
+    shown = np.asarray(Image.open(io.BytesIO(found._repr_png_())))
+    assert tuple(shown[40, 50]) != RED  # the box's bottom edge
+    assert tuple(shown[80, 150]) == RED

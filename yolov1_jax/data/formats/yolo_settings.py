@@ -1,0 +1,226 @@
+"""What stands beside YOLO labels: class names, and the splits that `data.yaml` declares."""
+
+import os
+from dataclasses import dataclass, field
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+from yolov1_jax.data.annotations import Reading
+from yolov1_jax.data.folder import Entry, Finder, Folder, fold, parts_of, stem, suffix
+from yolov1_jax.data.formats.lists import leave_out_unclaimed
+from yolov1_jax.data.records import Problem
+from yolov1_jax.data.splits import split_of_name
+from yolov1_jax.data.text import Malformed, class_name, read_lines, read_yaml, to_number
+from yolov1_jax.errors import UserError
+
+MAX_CLASSES = 10_000
+YAML_SUFFIXES = (".yaml", ".yml")
+_NAMES_FILES = (  # the most trusted first
+    *("classes.txt", "_darknet.labels", "class_names.txt", "names.txt"),
+    *("label_list.txt", "labels.txt", "class.txt", "predefined_classes.txt"),
+)
+
+
+@dataclass
+class Settings:
+    names: dict[Entry, dict[int, str]] = field(default_factory=dict)  # by the folder they are in
+    sources: list[tuple[str, str]] = field(default_factory=list)  # split, path as written
+    list_files: set[Entry] = field(default_factory=set)
+    yaml: Entry = ()
+    has_keypoints: bool = False
+
+    @property
+    def classes(self) -> list[str]:
+        names = (names[label] for names in self.names.values() for label in sorted(names))
+        return list(dict.fromkeys(names))
+
+    def names_for(self, label: Entry, path: Path) -> dict[int, str] | None:
+        """LabelImg writes a list into each folder, and their orders can differ."""
+        for depth in reversed(range(len(label))):
+            if label[:depth] in self.names:
+                return self.names[label[:depth]]
+        first = next(iter(self.names.values()), None)
+        if any(names != first for names in self.names.values()):
+            raise UserError(
+                f"{path}: the dataset has several different class lists, and none is in this "
+                "file's folder or above it. Put the right one there, as classes.txt."
+            )
+        return first
+
+    def apply_folders(self, reading: Reading, folder: Folder) -> list[tuple[Entry, str]]:
+        """Give annotations the splits whose folders hold them, and return the lists."""
+        homes = {image[:depth] for image in folder.images for depth in range(len(image))}
+        finder = Finder([*homes, *folder.files(".txt")])
+        claims: dict[Entry, set[str]] = {}
+        lists, declared = [], set()
+        for split, written in self.sources:
+            found = finder.find(written, self.yaml[:-1])
+            if found is None and fold("".join(parts_of(written)[-1:])) == "images":
+                found = finder.find("/".join(parts_of(written)[:-1]), self.yaml[:-1])
+            if found is None:
+                message = f"no images were found at the {split} path, {written}."
+                reading.problems.append(Problem(str(folder.path(self.yaml)), None, message))
+                continue
+            declared.add(split)
+            if found in homes:
+                claims.setdefault(found, set()).add(split)
+            else:
+                lists.append((found, split))
+        for annotation in reading.annotations:
+            entry = annotation.entry
+            holders = [claims[entry[:n]] for n in range(len(entry)) if entry[:n] in claims]
+            # A folder's name still counts for a split that is not declared, or was not found.
+            annotation.splits = set(holders[-1]) if holders else annotation.splits - declared
+        if "train" in declared and not lists:
+            leave_out_unclaimed(reading, {()})
+        return lists
+
+
+def is_names_file(entry: Entry) -> bool:
+    return suffix(entry[-1]) == ".names" or fold(entry[-1]) in _NAMES_FILES
+
+
+def read_settings(
+    folder: Folder, encoding: str | None, chosen: Entry | None, reading: Reading
+) -> Settings:
+    settings = Settings()
+    described = _read_descriptions(folder, encoding, chosen)
+    for entry, content in described.items():
+        if names := _parse_names(content.get("names"), folder.path(entry)):
+            settings.names[entry[:-1]] = names
+        settings.has_keypoints |= "kpt_shape" in content
+    if len(described) == 1:
+        [(settings.yaml, content)] = described.items()
+        settings.sources = _sources(content)
+        listed = {fold(parts_of(path)[-1]) for _, path in settings.sources if parts_of(path)}
+        settings.list_files = {e for e in folder.files(".txt") if fold(e[-1]) in listed}
+    if settings.names:
+        reading.problems += _contradictions(folder, encoding, settings)
+    else:
+        settings.names = _read_names_files(folder, encoding)
+    if any(len(set(names.values())) < len(names) for names in settings.names.values()):
+        reading.notes.append("Several class ids share a name, and count as one class.")
+    if len({tuple(names.items()) for names in settings.names.values()}) > 1:
+        reading.notes.append("The folders have different class lists; classes are joined by name.")
+    return settings
+
+
+def dataset_root(path: Path, encoding: str | None) -> Path:
+    """The folder that holds the images of a YAML file, which may be kept somewhere else."""
+    content = read_yaml(path, encoding)
+    content = content if isinstance(content, dict) else {}
+    written = [text.replace("\\", "/") for _, text in _sources(content)]
+    for parts in map(parts_of, written):
+        if any(os.path.exists(path.parent.joinpath(*parts[n:])) for n in range(len(parts))):
+            return path.parent
+    base = content.get("path")
+    base = path.parent / (base.replace("\\", "/") if isinstance(base, str) else "")
+    live = [os.path.abspath(base / text) for text in written if os.path.exists(base / text)]
+    # Labels are beside `images`, not inside it.
+    homes = [text.rpartition(f"{os.sep}images")[0] or os.path.dirname(text) for text in live]
+    return Path(os.path.commonpath(homes)) if homes else path.parent
+
+
+def _read_descriptions(
+    folder: Folder, encoding: str | None, chosen: Entry | None
+) -> dict[Entry, dict[str, Any]]:
+    """The outermost YAML files that describe a dataset: one, or one for each merged export."""
+
+    def meaning(content: dict[str, Any], entry: Entry) -> object:
+        return _sources(content), _parse_names(content.get("names"), folder.path(entry))
+
+    def has_usual_name(entry: Entry) -> bool:
+        return fold(stem(entry[-1])) in ("data", "dataset")
+
+    found: dict[Entry, dict[str, Any]] = {}
+    files = [chosen] if chosen else folder.files(*YAML_SUFFIXES)
+    for entry in sorted(files, key=lambda entry: (len(entry), not has_usual_name(entry))):
+        rival = next((other for other in found if entry[: len(other) - 1] == other[:-1]), None)
+        if rival and (len(rival) < len(entry) or has_usual_name(rival)):
+            continue
+        content = read_yaml(folder.path(entry), encoding)
+        if not isinstance(content, dict) or not ("names" in content or "train" in content):
+            if chosen:
+                raise Malformed(folder.path(entry), None, "it has no `names` and no `train`.")
+            continue
+        if rival and meaning(content, entry) != meaning(found[rival], rival):
+            raise UserError(
+                f"{folder.path(rival)} and {entry[-1]} both describe this dataset. "
+                "Give the path of the one to use."
+            )
+        found[rival or entry] = content
+    return found
+
+
+def _sources(content: dict[str, Any]) -> list[tuple[str, str]]:
+    return [
+        (split, path)
+        for key, value in content.items()
+        if key.isalpha() and (split := split_of_name(key))
+        for path in (value if isinstance(value, list) else [value])
+        if isinstance(path, str) and path not in ("", "null", "~", "None")
+    ]
+
+
+def _parse_names(written: object, path: Path) -> dict[int, str]:
+    if written is None or (isinstance(written, str) and is_names_file((written,))):
+        return {}
+    if isinstance(written, list):
+        written = dict(enumerate(written))
+    if not isinstance(written, dict):
+        raise Malformed(path, None, "`names` must be a list, such as names: [cat, dog].")
+    names = {}
+    for key, name in written.items():
+        label = to_number(key)
+        if label is None or label % 1 or not isinstance(name, str) or not class_name(name):
+            raise Malformed(path, None, f"entry {key} of `names` should read like `0: cat`.")
+        names[int(label)] = class_name(name)
+    return names
+
+
+def _read_names_files(folder: Folder, encoding: str | None) -> dict[Entry, dict[int, str]]:
+    """The most trusted list of each folder. Darknet's folder also holds other datasets' lists."""
+    files = list(filter(is_names_file, folder.files(".names", ".labels", ".txt")))
+    declared = {
+        fold(name)
+        for entry in folder.files(".data")
+        for _, line in read_lines(folder.path(entry), encoding)
+        if line.startswith("names")
+        for name in parts_of(line.partition("=")[2])[-1:]
+    }
+    ranking = [*(declared if len(declared) == 1 else ()), "obj.names", *_NAMES_FILES]
+    ranks = {e: ranking.index(n) if (n := fold(e[-1])) in ranking else len(ranking) for e in files}
+    chosen: dict[Entry, Entry] = {}
+    names: dict[Entry, dict[int, str]] = {}
+    for entry in sorted(files, key=lambda entry: (len(entry), ranks[entry])):
+        first = chosen.setdefault(entry[:-1], entry)
+        if ranks[first] == ranks[entry]:
+            listed = _read_names(folder.path(entry), encoding)
+            if names.setdefault(entry[:-1], listed) != listed:
+                raise UserError(
+                    f"{folder.path(first)} and {entry[-1]} list different classes. "
+                    "Rename the right one to obj.names."
+                )
+    return {home: listed for home, listed in names.items() if listed}
+
+
+def _read_names(path: Path, encoding: str | None) -> dict[int, str]:
+    lines = list(islice(read_lines(path, encoding), MAX_CLASSES + 1))
+    if len(lines) > MAX_CLASSES:
+        raise UserError(f"{path} is past the limit of {MAX_CLASSES:,} classes. Is it a class list?")
+    return dict(enumerate(class_name(line) for _, line in lines))
+
+
+def _contradictions(folder: Folder, encoding: str | None, settings: Settings) -> list[Problem]:
+    """A YAML file typed by hand may not be in the order that the labelling tool used."""
+    try:
+        lists = _read_names_files(folder, encoding)
+    except UserError:  # they are not needed, so they need not be readable
+        return []
+    message = "a class list here differs from the YAML file's `names`, which are followed."
+    return [
+        Problem(str(folder.path(home)), None, message)
+        for home, names in lists.items()
+        if names not in settings.names.values()
+    ]

@@ -1,0 +1,1 @@
+"""Scoring: average precision, result files and the report."""

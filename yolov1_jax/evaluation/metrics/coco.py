@@ -1,0 +1,54 @@
+"""COCO's AP, computed by faster-coco-eval."""
+
+import logging
+from collections.abc import Iterable
+
+import numpy as np
+from faster_coco_eval import COCO, COCOeval_faster
+
+from yolov1_jax.evaluation.metrics.tables import DetectionTable, GroundTruth
+
+logger = logging.getLogger(__name__)
+
+_FIGURES = ("ap", "ap50", "ap75", "ap_small", "ap_medium", "ap_large")
+
+
+def coco_ap(found: DetectionTable, truths: GroundTruth) -> dict[str, float | None]:
+    """COCO's six AP figures, with difficult objects as crowds; None where no object counts."""
+    labels = np.unique(truths.labels[~truths.difficult])
+    if not len(labels):
+        return dict.fromkeys(_FIGURES)
+    found = found.select(np.isin(found.labels, labels))
+    index = {
+        "images": [{"id": image} for image in np.union1d(found.images, truths.images).tolist()],
+        "categories": [{"id": label} for label in labels.tolist()],
+    }
+    scorer = COCOeval_faster(
+        COCO({**index, "annotations": _annotations(truths, "iscrowd", truths.difficult.tolist())}),
+        COCO({**index, "annotations": _annotations(found, "score", found.scores.tolist())}),
+        "bbox",
+        print_function=logger.debug,
+    )
+    scorer.params.maxDets = [100]  # the smaller limits serve only COCO's recall figures
+    scorer.evaluate()
+    scorer.accumulate()
+    precision = scorer.eval["precision"][..., 0]  # [IoU, recall, class, size]; -1 without objects
+    any_size = precision[..., 0]
+    parts = (any_size, any_size[0], any_size[5], *np.moveaxis(precision[..., 1:], -1, 0))
+    return {
+        name: float(part[part >= 0].mean()) if (part >= 0).any() else None
+        for name, part in zip(_FIGURES, parts, strict=True)
+    }
+
+
+def _annotations(
+    table: DetectionTable | GroundTruth, field: str, values: Iterable[float]
+) -> list[dict]:
+    boxes = table.boxes.astype(np.float64)
+    boxes[:, 2:] = np.maximum(boxes[:, 2:] - boxes[:, :2], 0)
+    columns = (table.images, table.labels, boxes, boxes[:, 2] * boxes[:, 3])
+    rows = zip(*(column.tolist() for column in columns), values, strict=True)
+    return [
+        {"id": n, "image_id": image, "category_id": label, "bbox": box, "area": area, field: value}
+        for n, (image, label, box, area, value) in enumerate(rows, start=1)
+    ]

@@ -1,1 +1,0 @@
-"""From pictures, video and cameras to annotated copies and label files."""

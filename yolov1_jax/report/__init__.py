@@ -1,5 +1,0 @@
-"""The report that training and `eval` write."""
-
-from yolov1_jax.report.page import write_report
-
-__all__ = ["write_report"]

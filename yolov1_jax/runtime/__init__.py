@@ -1,0 +1,1 @@
+"""Plumbing: devices and hosts, files, progress, signals and the heap."""
