@@ -12,8 +12,8 @@ from benchmarks.questions import measures
 from yolov1_jax.config import Backbone, Config, Head, Optimizer, replace_fields
 from yolov1_jax.data.load import load_dataset
 from yolov1_jax.data.records import Dataset
-from yolov1_jax.evaluation.evaluate import detect_rows
 from yolov1_jax.evaluation.metrics import GroundTruth
+from yolov1_jax.evaluation.sharded import detect_rows
 from yolov1_jax.inference.detector import Detector
 from yolov1_jax.runtime import parallel
 from yolov1_jax.training.driver import train

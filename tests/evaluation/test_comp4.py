@@ -4,8 +4,8 @@ from etils import epath
 
 from yolov1_jax.data.records import Dataset, Record
 from yolov1_jax.errors import UserError
-from yolov1_jax.evaluation.comp4 import read_results, write_results
-from yolov1_jax.evaluation.metrics import DetectionTable
+from yolov1_jax.evaluation.comp4 import format_results, read_results
+from yolov1_jax.evaluation.tables import DetectionTable
 
 IDS = ("000001", "走廊 2", "a/1")
 
@@ -15,16 +15,21 @@ def dataset(*classes):
     return Dataset("d", classes, {"test": [Record(id, None, 100, 50, *nothing) for id in IDS]})
 
 
+def write_results(folder, *arguments):
+    for name, content in format_results(*arguments):
+        (folder / name).write_bytes(content)
+
+
 @pytest.fixture
 def folder(tmp_path):
     return epath.Path(tmp_path)
 
 
 def test_boxes_are_written_in_vocs_pixels(folder):
-    found = DetectionTable(
+    detections = DetectionTable(
         np.array([0]), np.array([[0, 4.5, 100, 50]]), np.array([0.25]), np.array([1])
     )
-    write_results(folder, found, dataset("cat", "fire door"), "test")
+    write_results(folder, detections, dataset("cat", "fire door"), "test")
     assert (folder / "comp4_det_test_cat.txt").read_text() == ""
     id, *numbers = (folder / "comp4_det_test_fire door.txt").read_text().split()
     assert (id, list(map(float, numbers))) == ("000001", [0.25, 1, 5.5, 100, 50])
@@ -34,22 +39,24 @@ def test_any_class_name_and_close_scores_survive_a_round_trip(folder):
     data = dataset("../up", "a\\b:*", "灭火器", "Cat", "cat", "50%25", "x_det_val_y", "v1.txt")
     labels = np.arange(8)
     scores = np.float32(0.001) + labels.astype(np.float32) * np.spacing(np.float32(0.001))
-    found = DetectionTable(labels % 3, labels[:, None] + [-9.25, 2, 300.5, 40], scores, labels)
-    write_results(folder, found, data, "test")
+    detections = DetectionTable(labels % 3, labels[:, None] + [-9.25, 2, 300.5, 40], scores, labels)
+    write_results(folder, detections, data, "test")
     assert len({file.name.lower() for file in folder.iterdir()}) == 8
     back, left_out = read_results(folder, data, "test")
     assert left_out == []
-    for column, expected in zip(back._replace(scores=back.scores.astype("f")), found, strict=True):
+    for column, expected in zip(
+        back._replace(scores=back.scores.astype("f")), detections, strict=True
+    ):
         np.testing.assert_array_equal(column, expected)
 
 
 def test_a_file_saved_on_windows_reads_as_a_clean_one(folder):
     text = "\ufeff000001\t0.5  -3 2 30 40 \r\n\r\n 走廊 2 1e-2 1 1 9 9"
     (folder / "comp4_1f3a-77_det_test_dog.txt").write_bytes(text.encode())
-    found, left_out = read_results(folder, dataset("cat", "dog"), "test")
+    detections, left_out = read_results(folder, dataset("cat", "dog"), "test")
     assert left_out == ["cat"]
-    assert found.boxes.tolist() == [[-4, 1, 30, 40], [0, 0, 9, 9]]
-    assert (found.images.tolist(), found.labels.tolist()) == ([0, 1], [1, 1])
+    assert detections.boxes.tolist() == [[-4, 1, 30, 40], [0, 0, 9, 9]]
+    assert (detections.images.tolist(), detections.labels.tolist()) == ([0, 1], [1, 1])
 
 
 def test_only_the_files_of_the_split_are_read(folder):

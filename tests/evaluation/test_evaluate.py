@@ -43,11 +43,11 @@ def model():
 
 def test_21_images_on_8_devices_each_count_once_under_the_datasets_classes(dataset, model):
     detector = Detector(model)
-    found = detect_split(detector, dataset, "val")
-    assert found.images.tolist() == list(range(21))
-    assert found.labels.tolist() == [1] * 21  # cats; the dataset has no dogs
+    detections = detect_split(detector, dataset, "val")
+    assert detections.images.tolist() == list(range(21))
+    assert detections.labels.tolist() == [1] * 21  # cats; the dataset has no dogs
     alone = [detector(record.image).boxes[0] for record in dataset.splits["val"]]
-    np.testing.assert_allclose(found.boxes, alone, atol=1e-3)
+    np.testing.assert_allclose(detections.boxes, alone, atol=1e-3)
 
 
 def test_a_model_of_other_classes_is_refused(dataset, model):

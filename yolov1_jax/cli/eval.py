@@ -16,6 +16,8 @@ from yolov1_jax.data.load import lies_inside, load_dataset, typed_spec
 from yolov1_jax.data.records import Dataset
 from yolov1_jax.errors import UserError
 from yolov1_jax.evaluation import comp4, metrics
+from yolov1_jax.evaluation.scores import Scores
+from yolov1_jax.runtime.outputs import Outputs
 
 if TYPE_CHECKING:
     from yolov1_jax.training.run_folder import RunFolder
@@ -80,7 +82,7 @@ def _score_files(args: argparse.Namespace) -> None:
     if out:
         from yolov1_jax.evaluation.report import write_report
 
-        write_report(out, dataset=dataset, split=split, found=found, left_out=left_out)
+        write_report(Outputs(out, "eval"), Scores(dataset, split, found, left_out))
         logger.info("Report: %s", out / "report.html")
 
 
@@ -117,11 +119,12 @@ def _score_model(args: argparse.Namespace) -> None:
         return
     _print_scores(dataset, split, found, (), args.json)
     if out:
-        comp4.write_results(out, found, dataset, split)
+        outputs = Outputs(out, "eval")
+        for name, content in comp4.format_results(found, dataset, split):
+            with outputs.writing(name) as file:
+                file.write_bytes(content)
         history = own_run.history() if own_run else []
-        write_report(
-            out, dataset=dataset, split=split, found=found, history=history, detector=detector
-        )
+        write_report(outputs, Scores(dataset, split, found), history=history, detector=detector)
         logger.info("Report: %s, beside the result files.", out / "report.html")
 
 

@@ -5,7 +5,7 @@ import math
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from urllib.parse import unquote
 
 import numpy as np
@@ -13,8 +13,7 @@ from etils import epath
 
 from yolov1_jax.data.records import Dataset
 from yolov1_jax.errors import UserError
-from yolov1_jax.evaluation.metrics import DetectionTable
-from yolov1_jax.runtime.storage import replacing
+from yolov1_jax.evaluation.tables import DetectionTable
 
 logger = logging.getLogger(__name__)
 
@@ -24,18 +23,23 @@ _UNSAFE_IN_A_FILE_NAME = r'[\x00-\x1f<>:"/\\|?*%]'
 _TO_VOC = np.array([1.0, 1.0, 0.0, 0.0])  # VOC counts pixels from 1 and includes the last
 
 
-def write_results(folder: epath.Path, found: DetectionTable, dataset: Dataset, split: str) -> None:
-    """Write one file for each class, empty if nothing was found, in UTF-8."""
+def file_names(classes: Sequence[str], split: str) -> list[str]:
+    return [f"comp4_det_{split}_{name}.txt" for name in _file_safe(classes)]
+
+
+def format_results(
+    detections: DetectionTable, dataset: Dataset, split: str
+) -> Iterator[tuple[str, bytes]]:
+    """The name and content of each class's file, which is empty if nothing was detected."""
     ids = [record.id for record in dataset.splits[split]]
-    for label, name in enumerate(_file_safe(dataset.classes)):
-        own = found.select(found.labels == label)
+    for label, name in enumerate(file_names(dataset.classes, split)):
+        own = detections.select(detections.labels == label)
         columns = own.images.tolist(), own.scores.tolist(), (own.boxes + _TO_VOC).tolist()
         text = "".join(
             f"{ids[image]} {score:.9g} {xmin:.5f} {ymin:.5f} {xmax:.5f} {ymax:.5f}\n"
             for image, score, (xmin, ymin, xmax, ymax) in zip(*columns, strict=True)
         )
-        with replacing(folder / f"comp4_det_{split}_{name}.txt") as file:
-            file.write_bytes(text.encode(errors="surrogateescape"))
+        yield name, text.encode(errors="surrogateescape")
 
 
 def result_splits(folder: epath.Path) -> list[str]:
@@ -52,8 +56,10 @@ def read_results(
     tables = [_read_file(file, images, split) for file in files.values()]
     table = np.concatenate(tables)
     labels = np.repeat(list(files), [len(rows) for rows in tables])
-    found = DetectionTable(table[:, 0].astype(int), table[:, 2:] - _TO_VOC, table[:, 1], labels)
-    return found, [name for label, name in enumerate(dataset.classes) if label not in files]
+    detections = DetectionTable(
+        table[:, 0].astype(int), table[:, 2:] - _TO_VOC, table[:, 1], labels
+    )
+    return detections, [name for label, name in enumerate(dataset.classes) if label not in files]
 
 
 def _result_files(folder: epath.Path) -> list[tuple[str, str, epath.Path]]:

@@ -10,12 +10,14 @@ import numpy as np
 from yolov1_jax.config import Config
 from yolov1_jax.data.records import Dataset
 from yolov1_jax.evaluation import metrics
-from yolov1_jax.evaluation.evaluate import detect_rows
 from yolov1_jax.evaluation.report import write_report
+from yolov1_jax.evaluation.scores import Scores
+from yolov1_jax.evaluation.sharded import detect_rows
 from yolov1_jax.inference.detector import Detector
 from yolov1_jax.inference.drawing import contact_sheet
 from yolov1_jax.models.network import Network
 from yolov1_jax.runtime import parallel
+from yolov1_jax.runtime.outputs import Outputs
 from yolov1_jax.runtime.storage import replacing
 from yolov1_jax.training.examples import ExampleSource
 from yolov1_jax.training.run_folder import RunFolder
@@ -76,12 +78,11 @@ class Results:
     ) -> None:
         folder, detector = self._folder.path, Detector(model)
         write_report(
-            folder,
-            dataset=self._dataset,
-            split=split,
-            found=found,
-            history=history,
+            Outputs(folder, "train", "--workdir"),
+            Scores(self._dataset, split, found),
             detector=detector,
+            config=self._config,
+            history=history,
         )
         samples = [record.image for record in self._dataset.splits[split][:_SAMPLES]]
         sheet = contact_sheet([detector(image).draw() for image in samples if image])

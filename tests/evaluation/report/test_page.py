@@ -6,19 +6,20 @@ from types import SimpleNamespace
 import lxml.html
 import numpy as np
 import pytest
-from etils import epath
 from PIL import Image
 
 from yolov1_jax.data.images import ImageFile
 from yolov1_jax.data.records import Dataset, Record
-from yolov1_jax.evaluation.metrics import DetectionTable
 from yolov1_jax.evaluation.report import gallery, write_report
+from yolov1_jax.evaluation.scores import Scores
+from yolov1_jax.evaluation.tables import DetectionTable
 from yolov1_jax.inference.drawing import label_colour
+from yolov1_jax.runtime.outputs import Outputs
 
 CLASSES = ("<b>=1+1", "灭火器 $_$", "unseen")
 OBJECT, ELSEWHERE = [100, 20, 180, 60], [10, 10, 40, 40]
 # Two hits around a false positive, then a weak one. The third image's object is missed.
-FOUND = DetectionTable(
+DETECTIONS = DetectionTable(
     np.array([0, 1, 1, 2]),
     np.array([OBJECT, ELSEWHERE, OBJECT, ELSEWHERE], np.float32),
     np.array([0.9, 0.8, 0.7, 0.1], np.float32),
@@ -27,7 +28,7 @@ FOUND = DetectionTable(
 HISTORY = [{"step": 1, "loss": 3.0}, {"step": 2, "loss": float("nan")}, {"step": 2, "map": 0.5}]
 
 
-def write(folder, found=FOUND, image=True, **options):
+def write(folder, detections=DETECTIONS, image=True, left_out=(), **options):
     if image:
         Image.new("RGB", (200, 100)).save(folder / "black.png")
     source, boxes = ImageFile(folder / "black.png"), np.array([OBJECT]) / [200, 100, 200, 100]
@@ -36,7 +37,7 @@ def write(folder, found=FOUND, image=True, **options):
         for i, label in enumerate([0, 0, 1])
     ]
     dataset = Dataset("<u>own", CLASSES, {"val": records})
-    write_report(epath.Path(folder), dataset=dataset, split="val", found=found, **options)
+    write_report(Outputs(folder, "eval"), Scores(dataset, "val", detections, left_out), **options)
     text = (folder / "report.json").read_text("utf-8")
     page = lxml.html.fromstring((folder / "report.html").read_text("utf-8"))
     return json.loads(text, parse_constant=pytest.fail), page
@@ -101,7 +102,7 @@ def test_the_confident_cell_is_lit(report):
 
 def test_no_detections(tmp_path):
     detector = SimpleNamespace(confidence_map=lambda image: np.zeros((7, 7)))
-    numbers, _ = write(tmp_path, FOUND.select(FOUND.scores > 1), detector=detector)
+    numbers, _ = write(tmp_path, DETECTIONS.select(DETECTIONS.scores > 1), detector=detector)
     assert (numbers["map"], numbers["threshold"], numbers["precision"]) == (0, None, None)
     assert len(numbers["worst_misses"]) == 3
 
@@ -112,7 +113,7 @@ def test_a_class_that_is_left_out_is_not_missed(tmp_path):
     assert numbers["worst_misses"] == []
 
 
-def test_a_image_that_has_gone_does_not_cost_the_report(tmp_path):
+def test_an_image_that_has_gone_does_not_cost_the_report(tmp_path):
     _, page = write(tmp_path, image=False)
     assert not page.xpath("//img")
     assert len(page.xpath("//figcaption")) == 2

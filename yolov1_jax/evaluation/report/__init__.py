@@ -1,5 +1,5 @@
 """The report that training and `eval` write."""
 
-from yolov1_jax.evaluation.report.page import write_report
+from yolov1_jax.evaluation.report.page import REPORT_FILES, write_report
 
-__all__ = ["write_report"]
+__all__ = ["REPORT_FILES", "write_report"]

@@ -11,8 +11,8 @@ from PIL import Image, ImageDraw
 from yolov1_jax.data.images import read_image
 from yolov1_jax.data.records import Record
 from yolov1_jax.errors import UserError
-from yolov1_jax.evaluation.metrics import match
-from yolov1_jax.evaluation.report.summary import Scored
+from yolov1_jax.evaluation.matching import match
+from yolov1_jax.evaluation.scores import Scores
 from yolov1_jax.inference.drawing import draw_boxes
 
 if TYPE_CHECKING:
@@ -26,35 +26,39 @@ _SIDE = 480
 _NEIGHBOURS = 3
 
 
-def mistake_image(scored: Scored, mistake: dict) -> str | None:
+def mistake_image(scores: Scores, mistake: dict) -> str | None:
     """A false positive with the objects around it, or a miss with the detections around it."""
-    image = next(i for i, record in enumerate(scored.records) if record.id == mistake["image"])
-    record = scored.records[image]
+    image = next(i for i, record in enumerate(scores.records) if record.id == mistake["image"])
+    record = scores.records[image]
     if (photo := _photo(record)) is None:
         return None
-    table, colour = (scored.labelled, OBJECT) if "score" in mistake else (scored.kept, DETECTION)
+    table, colour = (
+        (scores.labelled, OBJECT) if "score" in mistake else (scores.confident, DETECTION)
+    )
     others = table.select(table.images == image)
     nearest = np.argsort(np.abs(others.boxes - mistake["box"]).sum(axis=1))[:_NEIGHBOURS]
     boxes = np.vstack([mistake["box"], others.boxes[nearest]])
     # The page names the mistake. A caption here would hide that of the box it is confused with.
-    captions = ["", *(scored.dataset.classes[i] for i in others.labels[nearest])]
+    captions = ["", *(scores.dataset.classes[i] for i in others.labels[nearest])]
     colours = [MISTAKE] + [colour] * len(nearest)
     return _data_uri(draw_boxes(np.asarray(photo), boxes * _scale(record), colours, captions))
 
 
-def grid_images(scored: Scored, detector: "Detector") -> dict[str, str] | None:
+def grid_images(scores: Scores, detector: "Detector") -> dict[str, str] | None:
     """An image's detections, and each cell's confidence over the same image."""
-    hits = scored.kept.images[match(scored.kept, scored.truths).hit]
+    hits = scores.confident.images[match(scores.confident, scores.ground_truth).hit]
     # Three objects show what the grid does without crowding it.
     image = int(np.abs(np.bincount(hits, minlength=1) - 3).argmin())
-    record = scored.records[image]
+    record = scores.records[image]
     if record.image is None or (photo := _photo(record)) is None:
         return None
-    found = scored.kept.select(scored.kept.images == image)
-    found = found.select(np.argsort(-found.scores)[:20])
-    names = [scored.dataset.classes[label] for label in found.labels]
-    captions = [f"{name} {score:.2f}" for name, score in zip(names, found.scores, strict=True)]
-    boxes = draw_boxes(np.asarray(photo), found.boxes * _scale(record), found.labels, captions)
+    detections = scores.confident.select(scores.confident.images == image)
+    detections = detections.select(np.argsort(-detections.scores)[:20])
+    names = [scores.dataset.classes[label] for label in detections.labels]
+    captions = [f"{name} {score:.2f}" for name, score in zip(names, detections.scores, strict=True)]
+    boxes = draw_boxes(
+        np.asarray(photo), detections.boxes * _scale(record), detections.labels, captions
+    )
     confidence = np.asarray(detector.confidence_map(read_image(record.image)[0]), np.float32)
     return {
         "image": record.id,

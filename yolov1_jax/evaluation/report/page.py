@@ -7,45 +7,49 @@ from typing import TYPE_CHECKING, Any
 
 import jinja2
 import numpy as np
-from etils import epath
 
-from yolov1_jax.data.records import Dataset
-from yolov1_jax.evaluation.metrics import DetectionTable
 from yolov1_jax.evaluation.report import gallery
 from yolov1_jax.evaluation.report.charts import training_charts
-from yolov1_jax.evaluation.report.summary import Scored, finite_history, summarise
+from yolov1_jax.evaluation.report.summary import finite_history, summarise
+from yolov1_jax.evaluation.scores import Scores
 from yolov1_jax.inference.drawing import label_colour
-from yolov1_jax.runtime.storage import replacing
+from yolov1_jax.inference.speed import Speed
+from yolov1_jax.runtime.outputs import Outputs
 
 if TYPE_CHECKING:
+    from yolov1_jax.config import Config
     from yolov1_jax.inference.detector import Detector
 
+REPORT_FILES = ("report.json", "report.html")
 _MOST_CONFUSION_CLASSES = 30
 
 
 def write_report(
-    folder: epath.Path,
+    outputs: Outputs,
+    scores: Scores,
     *,
-    dataset: Dataset,
-    split: str,
-    found: DetectionTable,
-    history: Sequence[dict] = (),
+    sources: Collection[str] = (),
     detector: "Detector | None" = None,
-    left_out: Collection[str] = (),
+    speed: Speed | None = None,
+    config: "Config | None" = None,
+    history: Sequence[dict] = (),
 ) -> None:
-    """Write report.html and report.json.
+    """Write `REPORT_FILES`, as made from `sources`.
 
-    `history` holds the rows of metrics.jsonl, `detector` adds an image of the grid, and
-    `left_out` names the classes that are not scored.
+    `config` and `history`, the rows of metrics.jsonl, are those of the detector's run.
     """
-    scored = Scored.of(dataset, split, found, left_out)
-    summary = {**summarise(scored), "left_out": list(left_out), "history": finite_history(history)}
+    summary: dict[str, Any] = summarise(scores) | {
+        "recipe": _recipe(detector, config),
+        "speed": speed and speed._asdict(),
+        "history": finite_history(history),
+    }
     page = _template().render(
         summary,
+        speed=speed,
         charts=training_charts(summary["history"]),
-        matrix=_confusion_table(dataset.classes, np.array(summary["confusion"])),
-        image_of=lambda mistake: gallery.mistake_image(scored, mistake),
-        grid=None if detector is None else gallery.grid_images(scored, detector),
+        matrix=_confusion_table(scores.dataset.classes, np.array(summary["confusion"])),
+        image_of=lambda mistake: gallery.mistake_image(scores, mistake),
+        grid=None if detector is None else gallery.grid_images(scores, detector),
         colours={
             "mistake": label_colour(gallery.MISTAKE),
             "labelled": label_colour(gallery.OBJECT),
@@ -53,9 +57,20 @@ def write_report(
         },
     )
     numbers = json.dumps(summary, ensure_ascii=False, allow_nan=False)
-    for name, text in {"report.json": numbers, "report.html": page}.items():
-        with replacing(folder / name) as file:
+    for name, text in zip(REPORT_FILES, (numbers, page), strict=True):
+        with outputs.writing(name, sources) as file:
             file.write_bytes(f"{text}\n".encode(errors="backslashreplace"))
+
+
+def _recipe(detector: "Detector | None", config: "Config | None") -> dict[str, Any]:
+    if config is None:
+        return {}
+    return {
+        "backbone": config.backbone.name,
+        "image_size": config.image_size,
+        "epochs": config.epochs,
+        "data": config.data,
+    }
 
 
 def _template() -> jinja2.Template:

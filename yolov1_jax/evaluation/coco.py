@@ -6,26 +6,37 @@ from collections.abc import Iterable
 import numpy as np
 from faster_coco_eval import COCO, COCOeval_faster
 
-from yolov1_jax.evaluation.metrics.tables import DetectionTable, GroundTruth
+from yolov1_jax.evaluation.tables import DetectionTable, GroundTruth
 
 logger = logging.getLogger(__name__)
 
 _FIGURES = ("ap", "ap50", "ap75", "ap_small", "ap_medium", "ap_large")
 
 
-def coco_ap(found: DetectionTable, truths: GroundTruth) -> dict[str, float | None]:
+def coco_ap(detections: DetectionTable, ground_truth: GroundTruth) -> dict[str, float | None]:
     """COCO's six AP figures, with difficult objects as crowds; None where no object counts."""
-    labels = np.unique(truths.labels[~truths.difficult])
+    labels = np.unique(ground_truth.labels[~ground_truth.difficult])
     if not len(labels):
         return dict.fromkeys(_FIGURES)
-    found = found.select(np.isin(found.labels, labels))
+    detections = detections.select(np.isin(detections.labels, labels))
     index = {
-        "images": [{"id": image} for image in np.union1d(found.images, truths.images).tolist()],
+        "images": [
+            {"id": image} for image in np.union1d(detections.images, ground_truth.images).tolist()
+        ],
         "categories": [{"id": label} for label in labels.tolist()],
     }
     scorer = COCOeval_faster(
-        COCO({**index, "annotations": _annotations(truths, "iscrowd", truths.difficult.tolist())}),
-        COCO({**index, "annotations": _annotations(found, "score", found.scores.tolist())}),
+        COCO(
+            {
+                **index,
+                "annotations": _annotations(
+                    ground_truth, "iscrowd", ground_truth.difficult.tolist()
+                ),
+            }
+        ),
+        COCO(
+            {**index, "annotations": _annotations(detections, "score", detections.scores.tolist())}
+        ),
         "bbox",
         print_function=logger.debug,
     )

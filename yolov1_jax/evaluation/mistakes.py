@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from yolov1_jax.evaluation.metrics.matching import Matches, by_falling_score, closest, match
-from yolov1_jax.evaluation.metrics.tables import DetectionTable, GroundTruth
+from yolov1_jax.evaluation.matching import Matches, by_falling_score, closest, match
+from yolov1_jax.evaluation.tables import DetectionTable, GroundTruth
 
 KINDS = ("correct", "localisation", "similar", "other", "background")
 
@@ -18,7 +18,7 @@ _SIMILAR = (
 
 
 def detection_kinds(
-    found: DetectionTable, truths: GroundTruth, classes: Sequence[str]
+    detections: DetectionTable, ground_truth: GroundTruth, classes: Sequence[str]
 ) -> np.ndarray:
     """Each detection's place in `KINDS`, or -1 if it is ignored.
 
@@ -26,53 +26,58 @@ def detection_kinds(
     """
     family_of = {name: family for family, names in enumerate(_SIMILAR) for name in names}
     families = np.array([family_of.get(name, len(_SIMILAR) + i) for i, name in enumerate(classes)])
-    matches = match(found, truths)
-    _, similar = closest(*_regroup(found, truths, families))
-    _, other = closest(*_regroup(found, truths, np.zeros_like(families)))
+    matches = match(detections, ground_truth)
+    _, similar = closest(*_regroup(detections, ground_truth, families))
+    _, other = closest(*_regroup(detections, ground_truth, np.zeros_like(families)))
     cases = [matches.hit, matches.overlap >= _NEAR, similar >= _NEAR, other >= _NEAR]
     return np.where(matches.ignored, -1, np.select(cases, range(len(cases)), len(cases)))
 
 
 def error_analysis(
-    found: DetectionTable, truths: GroundTruth, classes: Sequence[str]
+    detections: DetectionTable, ground_truth: GroundTruth, classes: Sequence[str]
 ) -> np.ndarray:
     """The paper's analysis, (classes, `KINDS`): the N surest detections of a class of N objects."""
-    kinds = detection_kinds(found, truths, classes)
-    ranked = by_falling_score(found.scores)
+    kinds = detection_kinds(detections, ground_truth, classes)
+    ranked = by_falling_score(detections.scores)
     ranked = ranked[kinds[ranked] >= 0]
-    labels, kinds = found.labels[ranked], kinds[ranked]
-    tops = (kinds[labels == label][:n] for label, n in enumerate(truths.counts(len(classes))))
+    labels, kinds = detections.labels[ranked], kinds[ranked]
+    tops = (kinds[labels == label][:n] for label, n in enumerate(ground_truth.counts(len(classes))))
     return np.array([np.bincount(top, minlength=len(KINDS)) for top in tops])
 
 
-def missed(matches: Matches, truths: GroundTruth) -> np.ndarray:
+def missed(matches: Matches, ground_truth: GroundTruth) -> np.ndarray:
     """A mask of the objects that count and that no detection hit."""
-    mask = ~truths.difficult
+    mask = ~ground_truth.difficult
     mask[matches.truth[matches.hit]] = False
     return mask
 
 
-def confusion_matrix(found: DetectionTable, truths: GroundTruth, num_classes: int) -> np.ndarray:
+def confusion_matrix(
+    detections: DetectionTable, ground_truth: GroundTruth, num_classes: int
+) -> np.ndarray:
     """Counts as [labelled class, detected class], with one more row and column for "nothing".
 
     The diagonal holds the hits. A false positive that lies on a missed object of another class
     is a confusion; other false positives go in the last row, and other misses in the last column.
     """
-    matches = match(found, truths)
-    false, lost = found.select(matches.false), truths.select(missed(matches, truths))
+    matches = match(detections, ground_truth)
+    false, lost = (
+        detections.select(matches.false),
+        ground_truth.select(missed(matches, ground_truth)),
+    )
     mixed = match(*_regroup(false, lost, np.zeros(num_classes, int)))
     lies_on = np.append(lost.labels, num_classes)[mixed.truth]
     rows = np.where(mixed.hit & (lies_on != false.labels), lies_on, num_classes)
 
-    matrix = np.diag(np.bincount(found.labels[matches.hit], minlength=num_classes + 1))
+    matrix = np.diag(np.bincount(detections.labels[matches.hit], minlength=num_classes + 1))
     np.add.at(matrix, (rows, false.labels), 1)
-    matrix[:-1, -1] = truths.counts(num_classes) - matrix[:-1].sum(axis=1)
+    matrix[:-1, -1] = ground_truth.counts(num_classes) - matrix[:-1].sum(axis=1)
     return matrix
 
 
 def _regroup(
-    found: DetectionTable, truths: GroundTruth, groups: np.ndarray
+    detections: DetectionTable, ground_truth: GroundTruth, groups: np.ndarray
 ) -> tuple[DetectionTable, GroundTruth]:
     """Both tables with each label replaced by its group."""
-    found = found._replace(labels=groups[found.labels])
-    return found, truths._replace(labels=groups[truths.labels])
+    detections = detections._replace(labels=groups[detections.labels])
+    return detections, ground_truth._replace(labels=groups[ground_truth.labels])

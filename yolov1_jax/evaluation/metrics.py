@@ -1,11 +1,11 @@
-"""Precision against recall, and the figures that sum it up."""
+"""Precision against recall, and the figures that sum it up: AP, mAP and the best F1."""
 
 from typing import Literal, NamedTuple
 
 import numpy as np
 
-from yolov1_jax.evaluation.metrics.matching import by_falling_score, match
-from yolov1_jax.evaluation.metrics.tables import DetectionTable, GroundTruth
+from yolov1_jax.evaluation.matching import by_falling_score, match
+from yolov1_jax.evaluation.tables import DetectionTable, GroundTruth
 
 Protocol = Literal["voc07", "area"]
 
@@ -32,27 +32,27 @@ class Curve(NamedTuple):
 
 
 def precision_curves(
-    found: DetectionTable, truths: GroundTruth, num_classes: int
+    detections: DetectionTable, ground_truth: GroundTruth, num_classes: int
 ) -> list[Curve | None]:
     """Each class's curve at IoU 0.5; None for a class without objects."""
-    matches = match(found, truths)
+    matches = match(detections, ground_truth)
     counted = np.flatnonzero(~matches.ignored)
-    counted = counted[np.argsort(found.labels[counted], kind="stable")]
-    bounds = np.searchsorted(found.labels[counted], np.arange(num_classes + 1))
+    counted = counted[np.argsort(detections.labels[counted], kind="stable")]
+    bounds = np.searchsorted(detections.labels[counted], np.arange(num_classes + 1))
     curves: list[Curve | None] = []
-    for label, objects in enumerate(truths.counts(num_classes)):
+    for label, objects in enumerate(ground_truth.counts(num_classes)):
         rows = counted[bounds[label] : bounds[label + 1]]
-        hits = np.cumsum(matches.hit[rows[by_falling_score(found.scores[rows])]])
+        hits = np.cumsum(matches.hit[rows[by_falling_score(detections.scores[rows])]])
         precision = hits / np.arange(1, len(hits) + 1)
         curves.append(Curve(precision, hits / objects) if objects else None)
     return curves
 
 
 def average_precisions(
-    found: DetectionTable, truths: GroundTruth, num_classes: int, protocol: Protocol
+    detections: DetectionTable, ground_truth: GroundTruth, num_classes: int, protocol: Protocol
 ) -> np.ndarray:
     """Each class's AP, at 11 points ("voc07") or as an area; NaN for a class without objects."""
-    curves = precision_curves(found, truths, num_classes)
+    curves = precision_curves(detections, ground_truth, num_classes)
     return np.array([curve.average_precision(protocol) if curve else np.nan for curve in curves])
 
 
@@ -62,20 +62,20 @@ def mean_ap(aps: np.ndarray) -> float:
     return float(scored.mean()) if len(scored) else float("nan")
 
 
-def best_f1_threshold(found: DetectionTable, truths: GroundTruth) -> float | None:
+def best_f1_threshold(detections: DetectionTable, ground_truth: GroundTruth) -> float | None:
     """The score to exceed for the best F1 over all classes together; None without a hit.
 
     It lies midway between the last score kept and the first one dropped, which suits unseen
     images better than either.
     """
-    matches = match(found, truths)
+    matches = match(detections, ground_truth)
     if not matches.hit.any():
         return None
     counted = np.flatnonzero(~matches.ignored)
-    counted = counted[np.argsort(-found.scores[counted])]
-    scores = found.scores[counted].astype(np.float64)
+    counted = counted[np.argsort(-detections.scores[counted])]
+    scores = detections.scores[counted].astype(np.float64)
     kept = np.arange(1, len(counted) + 1)
-    f1 = 2 * np.cumsum(matches.hit[counted]) / (kept + np.count_nonzero(~truths.difficult))
+    f1 = 2 * np.cumsum(matches.hit[counted]) / (kept + np.count_nonzero(~ground_truth.difficult))
     f1[:-1][scores[:-1] == scores[1:]] = 0  # no threshold parts equal scores
     last = np.argmax(f1)
     floor = scores[-1] - 0.02 * abs(scores[-1])  # stands in for a dropped score if all are kept
