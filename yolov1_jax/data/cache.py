@@ -17,7 +17,7 @@ from yolov1_jax.data.images import read_square
 from yolov1_jax.data.records import Record
 from yolov1_jax.runtime.prefetch import ordered_map
 from yolov1_jax.runtime.progress import track
-from yolov1_jax.runtime.storage import cache_folder, replacing
+from yolov1_jax.runtime.storage import cache_folder, finished_name, replacing
 
 logger = logging.getLogger(__name__)
 _VERSION = 1  # raise it when the same key would give other bytes
@@ -100,7 +100,8 @@ def cached_rows(
 
 def _lock(path: Path) -> filelock.BaseFileLock:
     """Held while the rows are written, opened or deleted."""
-    return filelock.FileLock(path.with_name(path.name.partition(".rows")[0] + ".lock"))
+    name = finished_name(path.name).partition(".rows")[0]
+    return filelock.FileLock(path.with_name(f"{name}.lock"))
 
 
 def _path(key: str) -> Path:

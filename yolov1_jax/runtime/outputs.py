@@ -7,6 +7,7 @@ ones, and nobody has changed it since. A hidden ledger in the folder remembers t
 import contextlib
 import hashlib
 import json
+import os
 import threading
 from collections import defaultdict
 from collections.abc import Collection, Iterator
@@ -50,19 +51,24 @@ class Outputs:
         for entry in read_ledger(folder):
             self._versions[entry.name].append(entry)
 
+    def sources_of(self, name: str) -> list[str] | None:
+        """What a file was made from, if this command wrote it and nobody has changed it."""
+        path, ours = self.folder / name, self._ours(name)
+        if not ours or not path.exists() or path.is_dir() or os.path.islink(path):
+            return None
+        checksum = _sha256(path)
+        return next((entry.sources for entry in reversed(ours) if entry.sha256 == checksum), None)
+
     def require_replaceable(self, name: str, sources: Collection[str] = ()) -> None:
         """Call this for every output before the work starts."""
         path = self.folder / name
-        if not path.exists():
+        if not (path.exists() or os.path.islink(path)):
+            self._require_folder(path.parent)
             return
-        ours = [entry for entry in self._versions[name] if entry.command == self._command]
-        checksum = _sha256(path) if ours and not path.is_dir() else None
-        unchanged = [entry for entry in ours if entry.sha256 == checksum]
-        if not ours:
-            cause = f"was not written by `yolov1 {self._command}`"
-        elif not unchanged:
-            cause = "has been changed since it was written"
-        elif others := set(unchanged[-1].sources) - set(sources):
+        if (earlier := self.sources_of(name)) is None:
+            foreign = f"was not written by `yolov1 {self._command}`"
+            cause = "has been changed since it was written" if self._ours(name) else foreign
+        elif others := set(earlier).difference(sources):
             cause = f"was made from {min(others)}"
         else:
             return
@@ -75,12 +81,31 @@ class Outputs:
     def writing(
         self, name: str, sources: Collection[str] = (), kind: str = "", durable: bool = False
     ) -> Iterator[epath.Path]:
-        """A path to write to. It takes the place of `name` only if the block succeeds."""
+        """A path to write to. It takes the place of `name` only if the block succeeds.
+
+        `sources` is read after the block, which may therefore fill it as it goes.
+        """
         with replacing(self.folder / name, durable) as unfinished:
             yield unfinished
             self.require_replaceable(name, sources)  # it may have been edited meanwhile
             # Recorded first, so that a kill in between leaves either version ours.
             self._record(Entry(name, self._command, sorted(sources), _sha256(unfinished), kind))
+
+    def remove(self, name: str, sources: Collection[str] = ()) -> None:
+        """Delete an outdated output, under the rule for replacing it."""
+        self.require_replaceable(name, sources)
+        (self.folder / name).unlink(missing_ok=True)
+
+    def _ours(self, name: str) -> list[Entry]:
+        return [entry for entry in self._versions.get(name, ()) if entry.command == self._command]
+
+    def _require_folder(self, folder: epath.Path) -> None:
+        while not (in_bucket(folder) or os.path.isdir(folder) or folder == folder.parent):
+            if os.path.lexists(folder):
+                raise UserError(
+                    f"{folder} is a file, where a folder is needed. Choose another {self._option}."
+                )
+            folder = folder.parent
 
     def _record(self, entry: Entry) -> None:
         ledger, line = self.folder / LEDGER, f"\n{json.dumps(entry._asdict())}".encode()

@@ -1,7 +1,9 @@
 """Where the project keeps its files, and how it writes them without leaving half of one."""
 
 import contextlib
+import functools
 import os
+import re
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -9,6 +11,9 @@ from etils import epath
 
 # Where TensorFlow is installed, epath would load it to reach a bucket. gcsfs does that instead.
 os.environ.setdefault("EPATH_USE_TF", "false")
+
+_UNFINISHED = re.compile(r"\.[0-9a-f]{12}\.(.*)\.unfinished(?:\.\w+)?", re.DOTALL)
+_NAME_BYTES = 200  # of a file system's 255, which leaves room for the rest of a temporary name
 
 
 def cache_folder() -> Path:
@@ -27,8 +32,11 @@ def replacing(path: epath.PathLike, durable: bool = False) -> Iterator[epath.Pat
     A `durable` file is on the disk by then, so that it also survives the loss of the machine.
     """
     target = epath.Path(path)
-    unfinished = target.with_name(f"{target.name}.unfinished")
+    name = target.name.encode(errors="replace")[-_NAME_BYTES:].decode(errors="ignore")
+    # Hidden and unique, so that it is neither a user's file nor that of a second writer.
+    unfinished = target.with_name(f".{os.urandom(6).hex()}.{name}.unfinished")
     target.parent.mkdir(parents=True, exist_ok=True)
+    abandoned = {} if in_bucket(target) else _unfinished_in(os.path.abspath(target.parent))
     try:
         yield unfinished
         if durable and not in_bucket(target):
@@ -36,7 +44,25 @@ def replacing(path: epath.PathLike, durable: bool = False) -> Iterator[epath.Pat
                 os.fsync(file.fileno())
         unfinished.replace(target)
     except OSError as error:
-        error.filename = error.filename or os.fspath(target)
+        if error.errno and (not error.filename or unfinished.name in str(error.filename)):
+            raise OSError(error.errno, error.strerror, os.fspath(target)) from error
         raise
     finally:
         unfinished.unlink(missing_ok=True)
+    for leftover in abandoned.pop(target.name, ()):
+        with contextlib.suppress(OSError):
+            os.remove(leftover)
+
+
+def finished_name(name: str) -> str:
+    """The name that one of `replacing`'s files is meant to get. Any other stays as it is."""
+    return match[1] if (match := _UNFINISHED.fullmatch(name)) else name
+
+
+@functools.cache
+def _unfinished_in(folder: str) -> dict[str, list[str]]:
+    """What killed commands left, by finished name. A folder may be huge, so it is listed once."""
+    files: dict[str, list[str]] = {}
+    for name in filter(_UNFINISHED.fullmatch, os.listdir(folder)):
+        files.setdefault(finished_name(name), []).append(os.path.join(folder, name))
+    return files
