@@ -4,6 +4,7 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from yolov1_jax.config import load_config
     from yolov1_jax.core.grid import Grid, decode_predictions
     from yolov1_jax.core.loss import Loss, LossTerms, loss_terms, yolo_loss
     from yolov1_jax.core.nms import nms
@@ -21,6 +22,7 @@ __all__ = [
     "UserError",
     "decode_predictions",
     "encode_targets",
+    "load_config",
     "loss_terms",
     "nms",
     "yolo_loss",
@@ -36,6 +38,7 @@ _MODULES = {
     "UserError": "errors",
     "decode_predictions": "core.grid",
     "encode_targets": "core.targets",
+    "load_config": "config",
     "loss_terms": "core.loss",
     "nms": "core.nms",
     "yolo_loss": "core.loss",

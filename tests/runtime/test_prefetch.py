@@ -1,4 +1,7 @@
 import itertools
+import os
+import subprocess
+import sys
 import threading
 
 import pytest
@@ -42,3 +45,12 @@ def test_quick_items_skip_the_threads_and_keep_their_place():
     done = list(ordered_map(work, range(6), threads=2, is_quick=lambda item: item != 2))
     assert [item for item, _ in done] == list(range(6))
     assert [inline for _, inline in done[:3]] == [True, True, False]
+
+
+@pytest.mark.skipif(not hasattr(os, "sched_setaffinity"), reason="no affinity on this system")
+def test_a_process_counts_only_the_cores_that_it_may_use():
+    script = (
+        "import os; os.sched_setaffinity(0, [min(os.sched_getaffinity(0))]); "
+        "from yolov1_jax.runtime.prefetch import THREADS; print(THREADS)"
+    )
+    assert int(subprocess.check_output([sys.executable, "-c", script])) == 1

@@ -23,6 +23,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     """Run one subcommand and return its exit status."""
     words = list(sys.argv[1:] if argv is None else argv)
     overview = argparse.ArgumentParser(prog="yolov1", description="YOLOv1 detection in JAX.")
+    overview.add_argument("--version", action=_Version, nargs=0, help="show the version and exit")
     choices = overview.add_subparsers(dest="command", required=True, metavar="COMMAND")
     for name, summary in COMMANDS.items():
         choices.add_parser(name, help=summary)
@@ -42,6 +43,14 @@ def main(argv: Sequence[str] | None = None) -> int:
         return 1
     except KeyboardInterrupt:
         return 130
+
+
+class _Version(argparse.Action):
+    """Looks the version up only when asked, so that a checkout runs without being installed."""
+
+    def __call__(self, parser: argparse.ArgumentParser, *_: object, **__: object) -> None:
+        print("yolov1", importlib.import_module("importlib.metadata").version("yolov1-jax"))
+        parser.exit()
 
 
 def _gather_overrides(words: list[str]) -> list[str]:

@@ -2,8 +2,9 @@
 
 import ctypes
 import functools
-import os
 import platform
+
+from yolov1_jax.runtime.prefetch import CORES
 
 _MOST_CORES_FOR_ONE_ARENA = 4
 _NOTABLE_GROWTH = 2**28  # bytes
@@ -16,7 +17,7 @@ def _glibc() -> ctypes.CDLL | None:
 
     Keeping memory takes a single arena, whose lock many cores would queue for when compiling.
     """
-    if platform.libc_ver()[0] != "glibc" or (os.cpu_count() or 1) > _MOST_CORES_FOR_ONE_ARENA:
+    if platform.libc_ver()[0] != "glibc" or CORES > _MOST_CORES_FOR_ONE_ARENA:
         return None
     library = ctypes.CDLL(None)
     library.sbrk.argtypes, library.sbrk.restype = [ctypes.c_ssize_t], ctypes.c_size_t

@@ -2,14 +2,16 @@
 
 import collections
 import itertools
-import os
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import TypeVar
 
+import loky
+
 T = TypeVar("T")
 R = TypeVar("R")
-THREADS = min(os.cpu_count() or 1, 32)
+CORES = loky.cpu_count()  # those that this process may use, within a container's limit
+THREADS = min(CORES, 32)
 
 
 def ordered_map(
