@@ -2,14 +2,14 @@ import dataclasses
 import io
 import itertools
 
+import jax.numpy as jnp
 import numpy as np
 import pytest
-from PIL import Image
+from PIL import Image, ImageSequence
 
 from tests.inference import colour_model as known
 from tests.inference.colour_model import BLUE, PURPLE, RED, image
 from yolov1_jax import Detector, UserError
-from yolov1_jax.backends import Backend
 from yolov1_jax.weights.model_file import save_model
 
 
@@ -68,11 +68,70 @@ def test_boxes_stay_in_float32_with_a_bfloat16_network(detector):
 
 @pytest.mark.parametrize("images_per_call", [1, 4])
 def test_a_stream_keeps_its_order_around_unreadable_files(detector, monkeypatch, images_per_call):
-    monkeypatch.setattr(Backend, "images_per_call", images_per_call)
+    monkeypatch.setattr(detector.engine, "images_per_call", images_per_call)
     red, blue = image(RED), image(BLUE)
     results = list(detector.stream([red, "missing.jpg", blue, blue, red, blue]))
     assert "missing.jpg" in str(results.pop(1))
     assert [found.labels.tolist() for found in results] == [[0], [1], [1], [0], [1]]
+
+
+def one_buffer(colours, _):
+    buffer = image(RED)
+    for colour in colours:
+        buffer[:] = colour
+        yield buffer
+
+
+def one_bgr_buffer(colours, _):
+    return (frame[..., ::-1] for frame in one_buffer([c[::-1] for c in colours], _))
+
+
+def one_animation(colours, folder):
+    first, *others = (Image.fromarray(image(colour)) for colour in colours)
+    first.save(folder / "a.gif", save_all=True, append_images=others)
+    with Image.open(folder / "a.gif") as animation:
+        yield from ImageSequence.Iterator(animation)
+
+
+def one_file(colours, folder):
+    for colour in colours:
+        Image.fromarray(image(colour)).save(folder / "latest.png")
+        yield folder / "latest.png"
+
+
+@pytest.mark.parametrize("frames", [one_buffer, one_bgr_buffer, one_animation, one_file])
+def test_each_frame_keeps_its_own_objects_and_pixels(detector, frames, tmp_path):
+    colours = [RED, BLUE, PURPLE] * 4
+    for detect in (detector.stream, lambda images: map(detector, images)):
+        results = list(detect(frames(colours, tmp_path)))
+        assert [found.labels.tolist() for found in results] == [[0], [1], [0, 1]] * 4
+        assert [found[:0].draw().getpixel((0, 0)) for found in results] == colours
+
+
+@pytest.mark.parametrize(
+    "one",
+    ["folder", b"GIF89a", image(RED), Image.new("RGB", (4, 4))],
+    ids=lambda one: type(one).__name__,
+)
+def test_a_stream_refuses_one_image_or_a_folder_at_once(detector, one):
+    with pytest.raises(UserError, match="an iterable of images"):
+        detector.stream(one)
+
+
+def test_an_array_of_images_gives_a_list(detector):
+    batch = np.stack([image(BLUE), image(RED)])
+    for given in (batch, jnp.asarray(batch)):
+        assert [found.labels.tolist() for found in detector(given)] == [[1], [0]]
+        assert detector(given[0]).labels.tolist() == [1]
+    assert detector(batch[:0]) == []
+
+
+def test_scoring_counts_a_box_for_every_class(detector):
+    (found,) = detector.stream_for_scoring([image(RED)])
+    np.testing.assert_allclose(found.scores, [0.9, 0.5, 0.4], atol=1e-3)
+    np.testing.assert_allclose(found.boxes, [known.RED_BOX] * 3, atol=1e-3)
+    with pytest.raises(UserError, match=r"missing\.jpg"):
+        list(detector.stream_for_scoring(["missing.jpg"]))
 
 
 def test_a_stream_may_be_endless(detector):

@@ -9,7 +9,7 @@ from yolov1_jax.data.load import load_dataset, typed_spec
 from yolov1_jax.errors import UserError
 from yolov1_jax.export.program import Program
 from yolov1_jax.export.stablehlo import to_stablehlo
-from yolov1_jax.inference.forward import DISPLAY_IOU
+from yolov1_jax.inference.engine import DISPLAY_IOU
 from yolov1_jax.runtime import parallel
 from yolov1_jax.runtime.storage import replacing
 from yolov1_jax.weights.model_file import load_model

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from yolov1_jax.errors import UserError, require_choice
 from yolov1_jax.inference.detector import Detector
-from yolov1_jax.inference.forward import DISPLAY_IOU
+from yolov1_jax.inference.engine import DISPLAY_IOU
 from yolov1_jax.inference.job import Job, output_names
 from yolov1_jax.inference.out_folder import OutFolder
 from yolov1_jax.inference.sources import find_sources

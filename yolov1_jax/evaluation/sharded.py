@@ -11,7 +11,8 @@ from yolov1_jax.core.nms import PaddedDetections
 from yolov1_jax.data.cache import Rows, take
 from yolov1_jax.data.records import Record
 from yolov1_jax.evaluation.tables import DetectionTable
-from yolov1_jax.inference.forward import SCORING_IOU, SCORING_THRESHOLD, detect
+from yolov1_jax.inference.engine import SCORING
+from yolov1_jax.inference.forward import detect
 from yolov1_jax.models.network import Network, Variables
 from yolov1_jax.runtime import parallel
 from yolov1_jax.runtime.prefetch import ordered_map
@@ -56,7 +57,7 @@ def detect_rows(
 @functools.cache
 def _scoring_step(network: Network) -> Callable[[Variables, jax.Array], PaddedDetections]:
     def step(variables: Variables, inputs: jax.Array) -> PaddedDetections:
-        kept = detect(network, variables, inputs, SCORING_THRESHOLD, SCORING_IOU, every_class=True)
+        kept = detect(network, variables, inputs, *SCORING)
         return jax.lax.all_gather(kept, parallel.AXIS, tiled=True)
 
     return jax.pmap(step, parallel.AXIS, in_axes=(None, 0), out_axes=None)

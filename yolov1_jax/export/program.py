@@ -8,7 +8,8 @@ from jax import Array
 
 from yolov1_jax.core.nms import PaddedDetections
 from yolov1_jax.errors import require_share
-from yolov1_jax.inference.forward import DISPLAY_IOU, detect
+from yolov1_jax.inference.engine import DISPLAY_IOU
+from yolov1_jax.inference.forward import detect
 from yolov1_jax.models.network import Network
 from yolov1_jax.weights.model import Model, for_prediction
 

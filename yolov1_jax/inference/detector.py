@@ -1,59 +1,88 @@
-"""A model that is ready to be called on images."""
+"""A model that is ready to be called on images. JAX is imported only if it is to run the model."""
 
 import os
 from collections.abc import Collection, Iterable, Iterator, Sequence
-from functools import lru_cache, partial
-from typing import NamedTuple, overload
+from dataclasses import dataclass
+from functools import partial
+from typing import TYPE_CHECKING, Any, NamedTuple, overload
 
-import jax
-import jax.numpy as jnp
 import numpy as np
+from PIL import Image
 
-from yolov1_jax.backends import Backend, Precision
-from yolov1_jax.data.images import ImageLike, read_square
+from yolov1_jax.data.images import ImageLike, read_image, read_square
+from yolov1_jax.data.tiles import require_tile, tile_windows
 from yolov1_jax.errors import UserError, require_share
 from yolov1_jax.inference.detections import Detections
-from yolov1_jax.inference.forward import DISPLAY_IOU, detect
-from yolov1_jax.models.network import Network, Variables
-from yolov1_jax.runtime.prefetch import batched, ordered_map
-from yolov1_jax.weights.model import Model, for_prediction
-from yolov1_jax.weights.model_file import load_model
+from yolov1_jax.inference.engine import SCORING, Engine, Settings
+from yolov1_jax.inference.snapshot import snapshot
+from yolov1_jax.inference.tiles import merge_windows
+from yolov1_jax.runtime.prefetch import ordered_map
+
+if TYPE_CHECKING:
+    from yolov1_jax.backends import Precision
+    from yolov1_jax.inference.jax_engine import JaxEngine
+    from yolov1_jax.models.network import Network, Variables
+    from yolov1_jax.weights.model import Model
+
+_BATCH_BYTES = 2**27  # of the whole images that the results of one batch keep in memory
 
 
-class _Input(NamedTuple):
+@dataclass(frozen=True, eq=False)
+class _Input:
     source: ImageLike
-    pixels: np.ndarray
     size: tuple[int, int]
+    windows: np.ndarray  # (W, 4): the parts that the network sees; the last is the whole image
 
 
-class _Settings(NamedTuple):
-    threshold: float
-    iou: float
+class _View(NamedTuple):
+    """One window's pixels, or an unreadable image's place in the stream."""
+
+    input: _Input | UserError
+    pixels: np.ndarray | None = None
+    kept_bytes: int = 0
+
+
+class _Request(NamedTuple):
+    settings: Settings
     wanted: np.ndarray  # for each class, whether to report it
+    tile: int
 
 
 class Detector:
-    """Finds objects in paths, PIL images and RGB uint8 arrays."""
+    """Finds objects in paths, encoded bytes, PIL images and RGB uint8 arrays."""
 
-    def __init__(self, model: Model, precision: Precision | None = None) -> None:
-        self.model = model
-        self.classes = model.classes
-        self.threshold = model.threshold
-        self.network = Network(model.architecture, Backend.fastest(precision or model.precision))
-        self.variables = jax.device_put(for_prediction(model.weights, self.network.backend))
+    def __init__(self, model: "Model | Engine", precision: "Precision | None" = None) -> None:
+        if hasattr(model, "weights"):
+            from yolov1_jax.inference.jax_engine import JaxEngine
+
+            model = JaxEngine(model, precision)  # type: ignore[arg-type]
+        self.engine: Engine = model
+        self.classes, self.threshold, self.iou = model.classes, model.threshold, model.iou
+        self.image_size, self.tile = model.image_size, model.tile
 
     @classmethod
-    def load(cls, source: str | os.PathLike[str], precision: Precision | None = None) -> "Detector":
-        """Open a bundled model by name, a run folder, a model file or a Darknet `.weights` file."""
-        return cls(load_model(source), precision)
+    def load(
+        cls, source: str | os.PathLike[str], precision: "Precision | None" = None
+    ) -> "Detector":
+        """Open a bundled name, a run folder, or a model, `.onnx` or Darknet `.weights` file."""
+        if not is_onnx(source):
+            from yolov1_jax.weights.model_file import load_model
+
+            return cls(load_model(source), precision)
+        if precision not in (None, "auto"):
+            raise UserError(f"{source} has its precision fixed by export; leave `precision` out")
+        from yolov1_jax.inference.onnx_engine import OnnxEngine
+
+        return cls(OnnxEngine(source))
 
     @overload
     def __call__(
         self,
         images: ImageLike,
         threshold: float | None = ...,
-        iou: float = ...,
+        iou: float | None = ...,
         classes: Collection[str] | None = ...,
+        tile: int | None = ...,
     ) -> Detections: ...
 
     @overload
@@ -61,129 +90,206 @@ class Detector:
         self,
         images: list[ImageLike] | tuple[ImageLike, ...],
         threshold: float | None = ...,
-        iou: float = ...,
+        iou: float | None = ...,
         classes: Collection[str] | None = ...,
+        tile: int | None = ...,
     ) -> list[Detections]: ...
 
     def __call__(
         self,
-        images: ImageLike | list[ImageLike] | tuple[ImageLike, ...],
+        images: Any,
         threshold: float | None = None,
-        iou: float = DISPLAY_IOU,
+        iou: float | None = None,
         classes: Collection[str] | None = None,
+        tile: int | None = None,
     ) -> Detections | list[Detections]:
-        """The objects in one image, or a list of them for a list of images.
+        """The objects in one image, or a list of them for a list or an array of images.
 
         Args:
-          threshold: the score to exceed. The default is the model's own.
+          threshold: the score to exceed.
           iou: of two boxes of a class that overlap by more, only the better is kept.
           classes: the names to report. The default is all.
+          tile: look at overlapping squares of this many pixels as well as the whole; 0 for none.
+
+        The defaults of `threshold`, `iou` and `tile` are the model's own.
         """
-        if isinstance(images, list | tuple):
-            return [_or_raise(found) for found in self.stream(images, threshold, iou, classes)]
-        settings = self._settings(threshold, iou, classes)
-        return _or_raise(self._run([self._read(images)], settings)[0])
+        request = self._request(threshold, iou, classes, tile)
+        if isinstance(images, list | tuple) or getattr(images, "ndim", 0) == 4:
+            return [_or_raise(found) for found in self._stream(images, request)]
+        views = self._views(snapshot(images), request)
+        if len(views) > 1:
+            return _or_raise(next(self._results(views, request)))
+        return _or_raise(next(self._gather(self._run(views, request), request)))  # no threads
 
     def stream(
         self,
         images: Iterable[ImageLike],
         threshold: float | None = None,
-        iou: float = DISPLAY_IOU,
+        iou: float | None = None,
         classes: Collection[str] | None = None,
+        tile: int | None = None,
     ) -> Iterator[Detections | UserError]:
         """A result for each image, in order and in constant memory.
 
         An unreadable image gives its error in place of a result, and the rest go on.
         """
-        backend = self.network.backend
-        run = partial(self._run, settings=self._settings(threshold, iou, classes))
-        # Handing an image to a thread costs more than reading one that needs no work.
-        inputs = ordered_map(self._read, images, is_quick=self._is_ready)
-        batches = batched(inputs, backend.images_per_call)
-        return (
-            found for done in ordered_map(run, batches, backend.calls_at_once) for found in done
-        )
+        return self._stream(images, self._request(threshold, iou, classes, tile))
+
+    def stream_for_scoring(
+        self, images: Iterable[ImageLike], tile: int | None = None
+    ) -> Iterator[Detections]:
+        """As `stream`, with scoring's thresholds and every class of a box. Errors are raised."""
+        request = self._request(None, None, None, tile)._replace(settings=SCORING)
+        return map(_or_raise, self._stream(images, request))
+
+    @property
+    def is_exported(self) -> bool:
+        """If so, it has no `model`, `network`, `variables`, `predictions` or `confidence_map`."""
+        return not hasattr(self.engine, "model")
+
+    @property
+    def model(self) -> "Model":
+        return self._jax_engine().model
+
+    @property
+    def network(self) -> "Network":
+        return self._jax_engine().network
+
+    @property
+    def variables(self) -> "Variables":
+        return self._jax_engine().variables
 
     def predictions(self, image: ImageLike) -> np.ndarray:
         """The network's grid for one image, (S, S, channels)."""
-        pixels, _ = read_square(image, self.model.architecture.image_size)
-        return np.asarray(_predict(self.network, self.variables, pixels[None]))[0]
+        return self._jax_engine().predictions(read_square(snapshot(image), self.image_size)[0])
 
     def confidence_map(self, image: ImageLike) -> np.ndarray:
         """(S, S): the confidence of each cell's best box."""
-        cells = self.model.architecture.grid.split(jnp.asarray(self.predictions(image)))
-        return np.asarray(cells.confidences).max(axis=-1)
+        return self._jax_engine().confidence_map(read_square(snapshot(image), self.image_size)[0])
 
-    def _settings(
-        self, threshold: float | None, iou: float, classes: Collection[str] | None
-    ) -> _Settings:
+    def _jax_engine(self) -> "JaxEngine":
+        if self.is_exported:
+            raise UserError("an ONNX file only detects; load the model that it was exported from")
+        return self.engine  # type: ignore[return-value]
+
+    def _request(
+        self,
+        threshold: float | None,
+        iou: float | None,
+        classes: Collection[str] | None,
+        tile: int | None,
+    ) -> _Request:
         threshold = self.threshold if threshold is None else threshold
+        iou, tile = self.iou if iou is None else iou, self.tile if tile is None else tile
         require_share("detector", threshold=threshold, iou=iou)
+        require_tile(tile)
         names = [classes] if isinstance(classes, str) else classes
-        if unknown := set(names or ()) - set(self.classes):
+        if unknown := set(() if names is None else names) - set(self.classes):
             raise UserError(
                 f"the model has no class {min(map(str, unknown))!r}; "
                 f"it has {', '.join(self.classes)}"
             )
         wanted = np.array([names is None or name in names for name in self.classes])
-        return _Settings(float(threshold), float(iou), wanted)
+        return _Request(Settings(float(threshold), float(iou)), wanted, tile)
 
-    def _is_ready(self, image: ImageLike) -> bool:
-        shape = self.model.architecture.image_shape
-        return isinstance(image, np.ndarray) and image.shape == shape
+    def _stream(self, images: Iterable[Any], request: _Request) -> Iterator[Detections | UserError]:
+        is_one = isinstance(images, str | bytes | bytearray | os.PathLike | Image.Image)
+        if is_one or getattr(images, "ndim", 0) == 3:
+            raise UserError(
+                f"stream takes an iterable of images, not one {type(images).__name__}. For one "
+                "image, call the detector. For a folder, give sorted(Path(folder).glob('*.jpg'))."
+            )
+        read = partial(self._views, request=request)
+        # Handing an image to a thread costs more than reading one that needs no work.
+        views = ordered_map(read, _snapshots(images), is_quick=self._is_ready)
+        return self._results((view for own in views for view in own), request)
 
-    def _read(self, image: ImageLike) -> _Input | UserError:
+    def _is_ready(self, image: ImageLike | UserError) -> bool:
+        return isinstance(image, np.ndarray) and image.shape[:2] == (self.image_size,) * 2
+
+    def _views(self, source: ImageLike | UserError, request: _Request) -> list[_View]:
+        if isinstance(source, UserError):
+            return [_View(source)]
         try:
-            return _Input(image, *read_square(image, self.model.architecture.image_size))
+            if request.tile:
+                pixels, size = read_image(source)
+            else:
+                pixels, size = read_square(source, self.image_size)
+            is_tiled = 0 < request.tile < max(size)
+            tiles = tile_windows(*size, request.tile).tolist() if is_tiled else []
         except UserError as error:
-            return error
+            return [_View(error)]
+        item = _Input(source, size, np.array([*tiles, (0, 0, *size)]))
+        crops = [_View(item, pixels[top:bottom, left:right]) for left, top, right, bottom in tiles]
+        return [*crops, _View(item, pixels, max(pixels.nbytes, getattr(source, "nbytes", 0)))]
 
-    def _run(
-        self, batch: Sequence[_Input | UserError], settings: _Settings
-    ) -> list[Detections | UserError]:
-        images = [item.pixels for item in batch if isinstance(item, _Input)]
-        rows: Iterator[np.ndarray] = iter(())
-        if images:
-            # Every batch size compiles anew, so there are only two.
-            padding = self.network.backend.images_per_call - len(images) if len(images) > 1 else 0
-            pixels = np.stack(images + images[:1] * padding) if images[1:] else images[0][None]
-            limits = _on_device(settings.threshold, settings.iou)
-            flat = pixels.reshape(len(pixels), -1)
-            rows = iter(np.asarray(_detect(self.network, self.variables, flat, limits)))
-        return [
-            self._detections(item, next(rows), settings) if isinstance(item, _Input) else item
-            for item in batch
-        ]
+    def _results(
+        self, views: Iterable[_View], request: _Request
+    ) -> Iterator[Detections | UserError]:
+        batches = _batches(views, self.engine.images_per_call)
+        done = ordered_map(partial(self._run, request=request), batches, self.engine.calls_at_once)
+        return self._gather((outcome for batch in done for outcome in batch), request)
 
-    def _detections(self, item: _Input, rows: np.ndarray, settings: _Settings) -> Detections:
+    def _run(self, views: Sequence[_View], request: _Request) -> list[tuple[_View, Any]]:
+        """Each view with its rows, as from `Engine.detect`."""
+        settings = request.settings
+        if request.tile and settings != SCORING:  # a faint part may complete a box that is cut
+            settings = settings._replace(threshold=settings.threshold / 2)
+        squares = [read_square(v.pixels, self.image_size)[0] for v in views if v.pixels is not None]
+        rows = iter(self.engine.detect(squares, settings) if squares else ())
+        return [(view, None if view.pixels is None else next(rows)) for view in views]
+
+    def _gather(
+        self, outcomes: Iterable[tuple[_View, Any]], request: _Request
+    ) -> Iterator[Detections | UserError]:
+        found = []
+        for (item, *_), rows in outcomes:
+            if isinstance(item, UserError):
+                yield item
+                continue
+            found.append(rows)
+            if len(found) == len(item.windows):
+                yield self._detections(item, found, request)
+                found = []
+
+    def _detections(self, item: _Input, found: list[np.ndarray], request: _Request) -> Detections:
+        if len(found) > 1:
+            rows = merge_windows(item.windows, found)
+        else:
+            rows = found[0] * np.array((*item.size, *item.size, 1, 1), np.float32)
         labels = rows[:, 5].astype(np.int32)
-        shown = (labels >= 0) & settings.wanted[labels]
-        boxes = rows[shown, :4] * np.array(item.size * 2, np.float32)
+        shown = request.wanted[labels] & (rows[:, 4] > request.settings.threshold)
         return Detections(
-            boxes, rows[shown, 4], labels[shown], item.size, self.classes, item.source
+            rows[shown, :4], rows[shown, 4], labels[shown], item.size, self.classes, item.source
         )
 
 
-@partial(jax.jit, static_argnums=0)
-def _detect(
-    network: Network, variables: Variables, pixels: jax.Array, limits: jax.Array
-) -> jax.Array:
-    """(N, K, 6): box, score and label in one array, because each transfer has a fixed cost."""
-    images = pixels.reshape(-1, *network.architecture.image_shape)
-    boxes, scores, labels = detect(network, variables, images, limits[0], limits[1])
-    return jnp.concatenate(
-        [boxes, scores[..., None], labels[..., None].astype(boxes.dtype)], axis=-1
-    )
+def is_onnx(source: str | os.PathLike[str]) -> bool:
+    """Whether `Detector.load` takes this for an ONNX file."""
+    return os.fspath(source).lower().endswith(".onnx") and not os.path.isdir(source)
 
 
-@partial(jax.jit, static_argnums=0)
-def _predict(network: Network, variables: Variables, pixels: jax.Array) -> jax.Array:
-    return jnp.asarray(network.apply(variables, pixels))
+def _snapshots(images: Iterable[Any]) -> Iterator[ImageLike | UserError]:
+    """Each is taken before the iterator moves on."""
+    for image in images:
+        try:
+            # The files of a list all exist at once, and may be too many to hold.
+            is_settled = isinstance(images, Sequence) and isinstance(image, str | os.PathLike)
+            yield image if is_settled else snapshot(image)
+        except UserError as error:
+            yield error
 
 
-@lru_cache(maxsize=16)
-def _on_device(*limits: float) -> jax.Array:
-    return jax.device_put(np.array(limits, np.float32))
+def _batches(views: Iterable[_View], size: int) -> Iterator[list[_View]]:
+    batch, kept_bytes = [], 0
+    for view in views:
+        batch.append(view)
+        kept_bytes += view.kept_bytes
+        if len(batch) == size or kept_bytes > _BATCH_BYTES:
+            yield batch
+            batch, kept_bytes = [], 0
+    if batch:
+        yield batch
 
 
 def _or_raise(found: Detections | UserError) -> Detections:

@@ -8,9 +8,6 @@ from yolov1_jax.core.grid import decode_predictions
 from yolov1_jax.core.nms import PaddedDetections, keep_best
 from yolov1_jax.models.network import Network, Variables
 
-# Darknet's settings: for scoring, and for showing boxes.
-SCORING_THRESHOLD, SCORING_IOU = 0.001, 0.5
-DISPLAY_IOU = 0.4
 _FEWEST_SCORED = 1000
 
 
