@@ -80,9 +80,20 @@ def test_a_cut_image_is_named_before_training(data, folder, budget):
     assert kept(folder) == []
 
 
-def test_cut_rows_are_made_again(folder):
-    fill("a")
-    os.truncate(next(folder.glob("*.rows")), 3)
+@pytest.mark.parametrize(
+    "damage",
+    [
+        lambda own, other: own[:3],
+        lambda own, other: bytes(len(own)),
+        lambda own, other: own[:7] + b"`" + own[8:],
+        lambda own, other: other,
+    ],
+    ids=["cut", "zeros", "one bit", "another entry"],
+)
+def test_damaged_rows_are_made_again(folder, damage):
+    fill("a"), fill("b")
+    own, other = sorted(folder.glob("*.rows"))
+    own.write_bytes(damage(own.read_bytes(), other.read_bytes()))
     assert fill("a").tolist() == [[97] * 5] * 2
 
 
@@ -93,7 +104,7 @@ def test_the_least_recently_used_and_the_abandoned_go(folder):
         os.utime(file, (time, time))
     (folder / "x.v1.rows.unfinished").write_text("left by a killed run")
     fill("a")
-    fill("c", budget=20)
+    fill("c", budget=30)
     assert kept(folder) == ["a", "c"]
     assert mapped.tolist() == [[98] * 5] * 2
 

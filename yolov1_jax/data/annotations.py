@@ -6,8 +6,8 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from yolov1_jax.data.folder import Entry
-from yolov1_jax.data.images import Header
-from yolov1_jax.data.records import ImageSource, Problem, Record
+from yolov1_jax.data.images import Header, ImageSource
+from yolov1_jax.data.records import Problem, Record
 from yolov1_jax.data.text import Malformed
 from yolov1_jax.errors import UserError
 

@@ -6,6 +6,7 @@ import logging
 import math
 import os
 import shutil
+import zlib
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import Protocol
@@ -20,8 +21,9 @@ from yolov1_jax.runtime.progress import track
 from yolov1_jax.runtime.storage import cache_folder, finished_name, replacing
 
 logger = logging.getLogger(__name__)
-_VERSION = 1  # raise it when the same key would give other bytes
+_VERSION = 2  # raise it when the same key would give other bytes
 _SPARE_DISK = 2e9
+_CHECKSUM_BYTES = 4  # after the rows
 
 
 class Rows(Protocol):
@@ -84,18 +86,36 @@ def image_rows(records: Sequence[Record], size: int, budget: float) -> Rows:
 def cached_rows(
     key: str, shape: tuple[int, ...], compute: Callable[[], Iterable[np.ndarray]], budget: float
 ) -> np.ndarray:
-    """The array under `key`, made from `compute`'s pieces if it is not there yet."""
+    """The array under `key`, made from `compute`'s pieces if it is missing or damaged."""
     path, size = _path(key), math.prod(shape)
     # A second run that wants the same rows waits here, and then finds them.
     with _lock(path):
-        if not path.exists() or path.stat().st_size != size:
+        if path.exists() and not _is_whole(path, size):
+            logger.warning("The cache entry %s is damaged, so it is made again.", path)
+            path.unlink()
+        if not path.exists():
             _evict(path.parent, budget - size)
-            # Written, not mapped: on a full disk a mapping kills the process without a word.
-            with replacing(path, durable=True) as unfinished, open(unfinished, "wb") as file:
-                for piece in compute():
-                    file.write(np.ascontiguousarray(piece).data)
+            _write(path, compute())
         path.touch()
         return np.asarray(np.memmap(path, np.uint8, "r", shape=shape))
+
+
+def _write(path: Path, pieces: Iterable[np.ndarray]) -> None:
+    checksum = zlib.crc32(path.name.encode())  # so that another entry's bytes do not pass
+    # Written, not mapped: on a full disk a mapping kills the process without a word.
+    with replacing(path, durable=True) as unfinished, open(unfinished, "wb") as file:
+        for piece in map(np.ascontiguousarray, pieces):
+            file.write(piece.data)
+            checksum = zlib.crc32(piece.data, checksum)
+        file.write(checksum.to_bytes(_CHECKSUM_BYTES))
+
+
+def _is_whole(path: Path, size: int) -> bool:
+    if path.stat().st_size != size + _CHECKSUM_BYTES:
+        return False
+    content = np.memmap(path, np.uint8, "r").data
+    checksum = zlib.crc32(content[:size], zlib.crc32(path.name.encode()))
+    return checksum == int.from_bytes(content[size:])
 
 
 def _lock(path: Path) -> filelock.BaseFileLock:

@@ -6,25 +6,39 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TypeAlias
+from typing import IO, Protocol, TypeAlias
 
 import cv2
 import numpy as np
 from PIL import Image
+from PIL import ImageFile as PillowFile
 
-from yolov1_jax.data.records import ImageSource
+from yolov1_jax.data import depth
 from yolov1_jax.errors import UserError
 
 MAX_PIXELS = 150_000_000
-IMAGE_SUFFIXES = frozenset(
+HEIF_SUFFIXES = frozenset({".heic", ".heif", ".hif"})
+IMAGE_SUFFIXES = HEIF_SUFFIXES.union(
     ".avif .bmp .gif .jfif .jp2 .jpe .jpeg .jpg .mpo .pgm .png .ppm .tif .tiff .webp".split()  # noqa: SIM905
 )
 # Named, because Pillow would hand some other formats to an outside interpreter.
-_FORMATS = ("JPEG", "PNG", "BMP", "GIF", "PPM", "WEBP", "TIFF", "JPEG2000", "AVIF")
+_FORMATS: tuple[str, ...] = ("JPEG", "PNG", "BMP", "GIF", "PPM", "WEBP", "TIFF", "JPEG2000", "AVIF")
 _ORIENTATION_TAG = 0x0112
 _CLOSING_BYTES = {b"\xff\xd8": b"\xff\xd9", b"\x89P": b"IEND\xaeB`\x82"}
 
-ImageLike: TypeAlias = ImageSource | str | Path | Image.Image | np.ndarray
+
+class ImageSource(Protocol):
+    """An encoded image that can be read from any thread. `str()` names it for the user."""
+
+    def read_bytes(self) -> bytes: ...
+
+    def fingerprint(self) -> str:
+        """Text that changes when the image does, and is cheap to get."""
+        ...
+
+
+Encoded: TypeAlias = ImageSource | str | Path | bytes | bytearray | memoryview
+ImageLike: TypeAlias = Encoded | Image.Image | np.ndarray
 
 
 @dataclass(frozen=True)
@@ -71,19 +85,27 @@ class Header:
         return self.stored_size[::-1] if self.transposed else self.stored_size
 
 
-def read_header(source: ImageSource | str | Path) -> Header:
+def read_header(source: Encoded) -> Header:
     """Size and orientation, without decoding any pixels."""
-    with _open(source) as image:
+    with open_image(source) as image:
         return _header(image)
 
 
-def refuse_if_truncated(path: Path) -> None:
-    """Decode a JPEG or PNG only if it lacks its closing bytes. Other formats have none."""
-    with path.open("rb") as file:
+def inspect_file(path: Path) -> tuple[Header, bool]:
+    """The header, and whether more pages or frames follow the first.
+
+    A JPEG or PNG is decoded only if it lacks its closing bytes. Other formats have none.
+    """
+    with open_image(path) as image, path.open("rb") as file:
         start = file.read(2)
         file.seek(max(0, file.seek(0, os.SEEK_END) - 8))
+        header = _header(image)
+        # What else a phone's photo holds is a preview or a depth map.
+        has_more = image.format != "MPO" and getattr(image, "is_animated", False)
         if not file.read().endswith(_CLOSING_BYTES.get(start, b"")):
-            read_image(path, at_least=1)
+            image.draft(None, (1, 1))
+            image.load()
+        return header, has_more
 
 
 def read_image(
@@ -104,10 +126,12 @@ def read_square(source: ImageLike, size: int) -> tuple[np.ndarray, tuple[int, in
 
 
 def _stretch(pixels: np.ndarray, size: int) -> np.ndarray:
-    # Bilinear sampling skips pixels when it shrinks more than twofold, so average pairs first.
-    while max(pixels.shape[:2]) >= 2 * size:
+    if pixels.strides[2] < 0:  # `frame[..., ::-1]`, which OpenCV would first copy byte by byte
+        return cv2.cvtColor(_stretch(pixels[..., ::-1], size), cv2.COLOR_BGR2RGB)
+    # Bilinear sampling skips pixels when it shrinks more than twofold. Halving averages pairs.
+    while max(pixels.shape[:2]) > 2 * size:
         fy, fx = (0.5 if side >= 2 * size else 1.0 for side in pixels.shape[:2])
-        pixels = cv2.resize(pixels, None, fx=fx, fy=fy, interpolation=cv2.INTER_AREA)
+        pixels = cv2.resize(pixels, None, fx=fx, fy=fy, interpolation=cv2.INTER_LINEAR)
     if pixels.shape[:2] == (size, size):
         return pixels
     return cv2.resize(pixels, (size, size), interpolation=cv2.INTER_LINEAR)
@@ -131,11 +155,7 @@ def _decode(source: ImageLike, at_least: int | None) -> tuple[np.ndarray, Header
                 f"but this one is {source.dtype} with shape {source.shape}."
             )
         return source, Header((source.shape[1], source.shape[0]))
-    if not (isinstance(source, str | Image.Image) or hasattr(source, "read_bytes")):
-        raise UserError(
-            f"An image must be a path, a PIL image or a NumPy array, not {type(source).__name__}."
-        )
-    with _open(source) as image:
+    with open_image(source) as image:
         header = _header(image)
         if at_least and image is not source:  # a caller's own PIL image is left as it is
             image.draft(None, (at_least, at_least))
@@ -143,34 +163,70 @@ def _decode(source: ImageLike, at_least: int | None) -> tuple[np.ndarray, Header
 
 
 @contextmanager
-def _open(source: ImageSource | str | Path | Image.Image) -> Iterator[Image.Image]:
-    """Open an image. Whatever goes wrong while it is open is reported under its name."""
-    path = source.path if isinstance(source, ImageFile) else source
+def open_image(source: Encoded | Image.Image) -> Iterator[Image.Image]:
+    """Whatever goes wrong while the image is open is reported under its name."""
+    name = "The bytes given" if isinstance(source, bytes | bytearray | memoryview) else source
     try:
-        if isinstance(path, Image.Image):
-            yield path
+        if isinstance(source, Image.Image):
+            yield source
         else:
-            file = path if isinstance(path, str | Path) else io.BytesIO(path.read_bytes())
-            with Image.open(file, formats=_FORMATS) as image:
+            with _open_file(source) as file, _identify(file) as image:
                 yield image
+    except UserError:
+        raise
     except Image.DecompressionBombError as error:
         raise UserError(
-            f"{source}: the image is past the limit of {MAX_PIXELS:,} pixels. Shrink or tile it."
+            f"{name}: the image is past the limit of {MAX_PIXELS:,} pixels. Shrink or tile it."
         ) from error
     except Image.UnidentifiedImageError as error:
         raise UserError(
-            f"{source}: the file is empty, damaged or not an image. Save it again as JPEG or PNG."
+            f"{name}: the file is empty, damaged or not an image. Save it again as JPEG or PNG."
         ) from error
-    except (OSError, SyntaxError, ValueError, EOFError) as error:
-        cause = getattr(error, "strerror", None) or error
+    except (OSError, SyntaxError, ValueError, EOFError, RuntimeError, cv2.error) as error:
+        cause = getattr(error, "strerror", None) or str(error).strip()
         raise UserError(
-            f"{source}: the image cannot be read ({cause}). Replace or remove it."
+            f"{name}: the image cannot be read ({cause}). Replace or remove it."
         ) from error
+
+
+def _open_file(source: Encoded) -> IO[bytes]:
+    if isinstance(source, str | Path | ImageFile):
+        return open(str(source), "rb")
+    if isinstance(source, bytes | bytearray | memoryview):
+        return io.BytesIO(source)
+    if hasattr(source, "read_bytes"):
+        return io.BytesIO(source.read_bytes())
+    raise UserError(
+        "An image must be a path, a file's bytes, a PIL image or a NumPy array, "
+        f"not {type(source).__name__}."
+    )
+
+
+def _identify(file: IO[bytes]) -> Image.Image:
+    formats, start = _FORMATS, file.read(8)
+    if start.startswith(b"%PDF"):
+        raise ValueError("it is a PDF, whose pages only `yolov1 predict` reads")
+    if start.endswith(b"ftyp"):
+        import pi_heif  # only now, so that other images do not wait for its libraries
+
+        pi_heif.register_heif_opener()
+        formats += ("HEIF",)
+    try:
+        return Image.open(file, formats=formats)
+    except Image.UnidentifiedImageError:
+        if not (size := depth.float_tiff_size(file)):
+            raise
+        _require_within_limit(*size)
+        return depth.decode_deep(file)
+
+
+def _require_within_limit(width: int, height: int) -> None:
+    if width * height > MAX_PIXELS:
+        raise Image.DecompressionBombError
 
 
 def _header(image: Image.Image) -> Header:
-    if image.width * image.height > MAX_PIXELS:
-        raise Image.DecompressionBombError
+    _require_within_limit(*image.size)
     if image.format == "TIFF":  # Pillow turns these itself
         return Header(image.size)
     try:
@@ -182,8 +238,11 @@ def _header(image: Image.Image) -> Header:
 
 
 def _to_rgb(image: Image.Image) -> np.ndarray:
-    if image.mode.startswith("I"):  # 16-bit grey, which `convert` would clip at 255
-        image = Image.fromarray((np.asarray(image).clip(0, 65535) >> 8).astype(np.uint8))
+    file = isinstance(image, PillowFile.ImageFile) and image.tile and image.fp  # not yet decoded
+    if image.mode.startswith(("I", "F")):  # `convert` would clip them at 255
+        image = Image.fromarray(depth.to_eight_bits(np.asarray(image)))
+    elif file and depth.has_deep_colour(image, file):
+        image = depth.decode_deep(file, image.tell())
     if image.has_transparency_data:
         white = Image.new("RGBA", image.size, "white")
         image = Image.alpha_composite(white, image.convert("RGBA"))

@@ -7,7 +7,7 @@ from pathlib import Path
 from yolov1_jax.data.annotations import Annotation, Reading, to_record
 from yolov1_jax.data.folder import Folder, fold, stem
 from yolov1_jax.data.formats import read_any_format
-from yolov1_jax.data.images import Header, ImageFile, read_header, refuse_if_truncated
+from yolov1_jax.data.images import Header, ImageFile, inspect_file
 from yolov1_jax.data.records import Dataset, Problem, Record
 from yolov1_jax.data.splits import SPLITS, choose_splits, with_validation
 from yolov1_jax.errors import UserError
@@ -91,7 +91,8 @@ def _assemble(folder: Folder, reading: Reading, need_images: bool) -> Dataset:
         raise UserError(_explain_refusal(folder, reading))
     notes += _look_alikes(classes)
     name = folder.root.resolve().name or "dataset"
-    return Dataset(name, classes, with_validation(splits, notes), reading.protocol, problems, notes)
+    final = with_validation(splits, notes)
+    return Dataset(name, classes, final, reading.protocol, problems, notes, final is not splits)
 
 
 def _read_headers(
@@ -103,9 +104,7 @@ def _read_headers(
         if annotation.has_image:
             path = folder.path(annotation.entry)
             try:
-                header = read_header(path)
-                refuse_if_truncated(path)
-                headers[annotation] = header
+                headers[annotation], _ = inspect_file(path)
             except UserError as error:
                 problems.append(Problem.about(path, error))
         elif annotation.size and not need_images and (annotation.splits or not listed):

@@ -1,19 +1,11 @@
 """What every reader yields, whatever the format on disk."""
 
 from dataclasses import dataclass, field
-from typing import Literal, Protocol
+from typing import Literal
 
 import numpy as np
 
-
-class ImageSource(Protocol):
-    """An encoded image that can be read from any thread. `str()` names it for the user."""
-
-    def read_bytes(self) -> bytes: ...
-
-    def fingerprint(self) -> str:
-        """Text that changes when the image does, and is cheap to get."""
-        ...
+from yolov1_jax.data.images import ImageSource
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,3 +46,4 @@ class Dataset:
     protocol: Literal["voc07", "area"] = "area"
     problems: list[Problem] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)  # what was recognised or decided, for the user
+    made_validation: bool = False  # val was held out of train here, not by the dataset's author
