@@ -3,7 +3,8 @@ import pytest
 
 from yolov1_jax import UserError
 from yolov1_jax.config import Backbone
-from yolov1_jax.weights.pretrained import locate, read_backbone, weights_source
+from yolov1_jax.models.backbones import BACKBONES
+from yolov1_jax.weights.pretrained import REVISIONS, locate, read_backbone, weights_source
 
 
 def test_the_source_that_a_config_asks_for():
@@ -20,9 +21,25 @@ def test_downloaded_and_local_weights_need_no_network(downloaded, no_network):
 
 
 def test_a_failed_download_is_not_retried_and_says_what_to_do(downloaded, no_network):
-    with pytest.raises(UserError, match=r"(?s)could not download someone/other: \S.*save it as"):
+    with pytest.raises(
+        UserError, match=r"(?s)could not download someone/other: \S.*HF_ENDPOINT.*save it as"
+    ):
         locate("someone/other")
     assert "wait" not in no_network
+
+
+def test_every_default_backbone_is_pinned():
+    assert {spec.pretrained for spec in BACKBONES.values()} - {"none"} <= REVISIONS.keys()
+
+
+def test_a_pinned_backbone_does_not_follow_the_hub(downloaded, no_network, monkeypatch):
+    repository, later = downloaded.parents[2], "b" * 40
+    (repository / "snapshots" / later).mkdir()
+    (repository / "snapshots" / later / downloaded.name).write_bytes(b"other weights")
+    (repository / "refs/main").write_text(later)
+    monkeypatch.setitem(REVISIONS, "someone/resnet", downloaded.parent.name)
+    assert locate("someone/resnet") == downloaded
+    assert locate("someone/resnet", later).read_bytes() == b"other weights"
 
 
 def test_a_missing_file_is_not_looked_for_on_the_hub(tmp_path, no_network):

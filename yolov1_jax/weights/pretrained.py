@@ -18,6 +18,17 @@ from yolov1_jax.weights.torch_layout import CONVERTERS
 logger = logging.getLogger(__name__)
 _HUB_FILE = "model.safetensors"
 _FILE_SUFFIXES = (".safetensors", ".weights", ".pt", ".pth", ".bin")
+# The commit of each default backbone, so that a change on the hub changes no run.
+REVISIONS = {
+    "facebook/dinov2-base": "f9e44c814b77203eaa57a6bdbbd535f21ede1415",
+    "facebook/dinov2-small": "ed25f3a31f01632728cabb09d1542f84ab7b0056",
+    "timm/convnext_atto.d2_in1k": "435c0a8d02d5b872e90c8cde36887465982cb399",
+    "timm/convnext_tiny.fb_in22k_ft_in1k": "bc48a87f119bae1b06418f5340bfa97ef75d4609",
+    "timm/mobilenetv4_conv_small.e2400_r224_in1k": "331fb803779522b685cf942e15f914fb6741c1eb",
+    "timm/resnet18.tv_in1k": "bbd144b3e5565108aad885f145491d11bc6ce807",
+    "timm/resnet34.tv_in1k": "1b7b21cca82ff974d341713f777bf740c2db38c4",
+    "timm/resnet50.tv_in1k": "78f3ecfdb38e06d9b8397f662e7ab8fee96026fa",
+}
 
 
 def weights_source(backbone: Backbone) -> str | None:
@@ -36,13 +47,14 @@ def locate(source: str, revision: str | None = None) -> Path:
     if path.suffix in _FILE_SUFFIXES or not re.fullmatch(r"[\w-]+/[\w.-]+", source):
         raise UserError(f"{file}: no such file, and not the name of a hub repository")
 
-    import huggingface_hub  # slow to import, and not needed for local files
+    import huggingface_hub.constants  # slow to import, and not needed for local files
 
+    revision, hub = revision or REVISIONS.get(source, "main"), huggingface_hub.constants.ENDPOINT
     try:
         cached = huggingface_hub.try_to_load_from_cache(source, _HUB_FILE, revision=revision)
         if isinstance(cached, str):
             return Path(cached)
-        logger.info("Downloading %s from huggingface.co", source)
+        logger.info("Downloading %s from %s", source, hub)
         # Without a network the download would retry for minutes. This asks only once.
         url = huggingface_hub.hf_hub_url(source, _HUB_FILE, revision=revision)
         huggingface_hub.get_hf_file_metadata(url)
@@ -51,8 +63,9 @@ def locate(source: str, revision: str | None = None) -> Path:
         cause = str(error).partition("\n")[0] or type(error).__name__
         raise UserError(
             f"could not download {source}: {cause}\n"
-            f"Fetch https://huggingface.co/{source}/resolve/main/{_HUB_FILE} elsewhere, and save "
-            f"it as {source}/{_HUB_FILE} under the current folder."
+            f"If {hub} cannot be reached from here, set HF_ENDPOINT to a mirror of the hub. Or "
+            f"fetch {hub}/{source}/resolve/{revision}/{_HUB_FILE} elsewhere, and save it as "
+            f"{source}/{_HUB_FILE} under the current folder."
         ) from error
 
 
