@@ -1,4 +1,5 @@
 import os
+import socket
 from pathlib import Path
 
 import chex
@@ -21,3 +22,23 @@ def shared():
     if not os.environ.get("YOLOV1_REFERENCE_DATA"):
         pytest.skip("YOLOV1_REFERENCE_DATA is not set")
     return Path(os.environ["YOLOV1_REFERENCE_DATA"])
+
+
+@pytest.fixture
+def bucket(monkeypatch):
+    """An empty gs:// bucket in an emulator on loopback, for this process and those it starts."""
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        port = probe.getsockname()[1]
+    # Set before gcsfs loads, so that it looks for no credentials, metadata server or real host.
+    monkeypatch.setenv("STORAGE_EMULATOR_HOST", f"http://127.0.0.1:{port}")
+    monkeypatch.setenv("NO_GCE_CHECK", "true")
+    monkeypatch.setenv("GCSFS_NO_TELEMETRY", "true")
+    monkeypatch.setenv("GCSFS_EXPERIMENTAL_ZB_HNS_SUPPORT", "false")
+    monkeypatch.setenv("FSSPEC_GS_TOKEN", "anon")
+    import fsspec.config
+    from gcp_storage_emulator.server import create_server
+
+    monkeypatch.setitem(fsspec.config.conf, "gs", {"token": "anon"})
+    name = f"bucket{port}"
+    with create_server("127.0.0.1", port, in_memory=True, default_bucket=name):
+        yield f"gs://{name}"

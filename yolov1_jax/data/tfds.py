@@ -1,25 +1,31 @@
 """VOC through TensorFlow Datasets. TensorFlow itself is never imported."""
 
 import hashlib
-import logging
 import os
-import re
 import struct
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-import tensorflow_datasets as tfds
 from etils import epath
-from tensorflow_datasets.proto import tf_example_pb2
 
 from yolov1_jax.data.annotations import Annotation, Object, to_record
 from yolov1_jax.data.images import read_header
 from yolov1_jax.data.records import Dataset, Problem, Record
 from yolov1_jax.errors import UserError
 
-logger = logging.getLogger(__name__)
+try:
+    import array_record  # noqa: F401
+    import tensorflow_datasets as tfds
+    from tensorflow_datasets.proto import tf_example_pb2
+
+    from yolov1_jax.data.tfds_folder import DataFolder
+except ModuleNotFoundError as error:
+    raise UserError(
+        f"Reading TFDS data needs {error.name}, which is missing here: it installs only on "
+        "Linux. Unpack VOC's archives into one folder, and pass --data PATH/VOCdevkit."
+    ) from error
 
 _YEARS = {"voc": ("2007", "2012"), "voc/2007": ("2007",), "voc/2012": ("2012",)}
 _OFFICIAL_SIZES = {
@@ -32,17 +38,8 @@ def load_tfds(name: str) -> Dataset:
     """`voc`, `voc/2007` or `voc/2012`, from TFDS_DATA_DIR, prepared first if need be."""
     if name not in _YEARS:
         raise UserError(f"tfds:{name} is unknown. Use tfds:voc, tfds:voc/2007 or tfds:voc/2012.")
-    data_dir = epath.Path(os.environ.get("TFDS_DATA_DIR") or "~/tensorflow_datasets").expanduser()
-    folders = []
-    for year in _YEARS[name]:
-        if not (folder := _find_prepared(year, data_dir)):
-            from yolov1_jax.data.tfds_builder import prepare
-
-            logger.info("Preparing VOC%s in %s. This happens once.", year, data_dir)
-            prepare(year, data_dir)
-            folder = _find_prepared(year, data_dir)
-        folders.append(folder)
-    return read_prepared(folders, name.replace("/", ""))
+    data_dir = DataFolder(os.environ.get("TFDS_DATA_DIR") or "~/tensorflow_datasets")
+    return read_prepared([data_dir.prepared(year) for year in _YEARS[name]], name.replace("/", ""))
 
 
 def read_prepared(folders: Sequence[Any], name: str) -> Dataset:
@@ -133,15 +130,6 @@ class _InMemory:
 
     def fingerprint(self) -> str:
         return hashlib.sha256(self.data).hexdigest()
-
-
-def _find_prepared(year: str, data_dir: epath.Path) -> epath.Path | None:
-    """The newest version that stock TFDS prepared, or else this project's own."""
-    for name in ("voc", "voc_boxes"):
-        found = [info.parent for info in (data_dir / name / year).glob("*/dataset_info.json")]
-        if whole := [folder for folder in found if re.fullmatch(r"[\d.]+", folder.name)]:
-            return max(whole, key=lambda folder: folder.name)
-    return None
 
 
 def _read_split(

@@ -1,97 +1,81 @@
-"""Preparing VOC with TFDS, as ArrayRecord and without TensorFlow."""
+"""Writing VOC's archives as a TFDS dataset, in ArrayRecord and without TensorFlow."""
 
-import contextlib
 import io
-import sys
 import tarfile
-from collections.abc import Iterator
+from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 import tensorflow_datasets as tfds
-from etils import epath
-from tensorflow_datasets.object_detection import voc
 
 from yolov1_jax.data.formats.voc import parse_annotation
 from yolov1_jax.data.text import parse_xml
 from yolov1_jax.errors import UserError
+from yolov1_jax.runtime.prefetch import batched
+from yolov1_jax.runtime.progress import track
+
+# Its own name, so that it never takes the place of a folder that `tfds.load` expects.
+NAME, VERSION = "voc_boxes", "5.0.0"
+# For each archive: TFDS's name of a split, and VOC's.
+_SPLITS = {"trainval": {"train": "train", "validation": "val"}, "test": {"test": "test"}}
+_SHARD_IMAGES = 1000
 
 
-class VocBoxes(voc.Voc, skip_registration=True):  # type: ignore[call-arg]
-    """TFDS's VOC, read straight from the archives and without the unlabelled test set of 2012.
-
-    It has its own name, so that it never takes the place of a folder that `tfds.load` expects.
-    """
-
-    name = "voc_boxes"
-
-    def _info(self) -> Any:
-        stock = super()._info().features
-        objects = {
-            "label": stock["objects"]["label"],
-            "bbox": tfds.features.BBoxFeature(),
-            "is_difficult": np.bool_,
-        }
-        features = {key: stock[key] for key in ("image", "image/filename")}
-        features["objects"] = tfds.features.Sequence(objects)
-        return tfds.core.DatasetInfo(builder=self, features=tfds.features.FeaturesDict(features))
-
-    def _split_generators(self, dl_manager: Any) -> dict[str, Iterator]:
-        names = dict(self.builder_config.filenames)
-        if not self.builder_config.has_test_annotations:
-            del names["test"]
-        archives = self._fetch(names, dl_manager)
-        sets = {"train": ("trainval", "train"), "validation": ("trainval", "val")}
-        sets |= {"test": ("test", "test")} if "test" in names else {}
-        return {
-            split: self._generate_examples(archives[archive], image_set)
-            for split, (archive, image_set) in sets.items()
-        }
-
-    def _fetch(self, names: dict[str, str], dl_manager: Any) -> dict[str, epath.Path]:
-        """TFDS checks what it downloads. An archive that the user supplies is taken as it is."""
-        manual = epath.Path(self.data_dir_root) / "downloads" / "manual"
-        archives = {key: manual / name for key, name in names.items() if (manual / name).exists()}
-        urls = {key: voc._VOC_DATA_URL + name for key, name in names.items() if key not in archives}
-        try:
-            return archives | (dl_manager.download(urls) if urls else {})
-        except Exception as error:  # requests, urllib and TFDS each have their own
-            raise UserError(
-                f"VOC{self.builder_config.year} could not be downloaded ({str(error)[:200]}).\n"
-                f"Fetch {' and '.join(urls.values())} by hand, from there or from any mirror, "
-                f"put the archives unopened in {manual}, and run the command again. "
-                "Or pass an unpacked devkit: --data PATH/VOCdevkit."
-            ) from error
-
-    def _generate_examples(self, archive: epath.Path, image_set: str) -> Iterator[tuple[str, dict]]:
-        home = f"VOCdevkit/VOC{self.builder_config.year}"
-        try:
-            with archive.open("rb") as file, tarfile.open(fileobj=file) as tar:
-                members = {m.name.removeprefix("./"): m for m in tar if m.isfile()}
-
-                def read(name: str) -> bytes:
-                    return tar.extractfile(members[f"{home}/{name}"]).read()  # type: ignore[union-attr]
-
-                for image_id in read(f"ImageSets/Main/{image_set}.txt").decode().split():
-                    labels = f"Annotations/{image_id}.xml"
-                    example = {
-                        "image": io.BytesIO(read(f"JPEGImages/{image_id}.jpg")),
-                        "image/filename": f"{image_id}.jpg",
-                        "objects": _objects(read(labels), f"{archive}/{home}/{labels}"),
-                    }
-                    yield image_id, example
-        except (tarfile.TarError, EOFError, KeyError) as error:
-            cause = f"it lacks {error}" if isinstance(error, KeyError) else error
-            raise UserError(
-                f"{archive} is not a whole VOC archive ({cause}). Fetch it again."
-            ) from error
+def build(year: str, archives: Mapping[str, Path], folder: Path) -> None:
+    identity = tfds.core.DatasetIdentity(
+        NAME, tfds.core.Version(VERSION), str(folder), __name__, config_name=year
+    )
+    info = tfds.core.DatasetInfo(builder=identity, features=_features(folder))
+    folder.mkdir(parents=True)
+    # Unlike a builder's, this writer needs neither TensorFlow nor a whole split in memory.
+    writer = tfds.core.SequentialWriter(info, _SHARD_IMAGES, file_format="array_record")
+    try:
+        for key, archive in archives.items():
+            writer.initialize_splits(list(_SPLITS[key]))
+            _add_archive(writer, archive, f"VOCdevkit/VOC{year}", _SPLITS[key])
+    finally:
+        writer.close_all()
 
 
-def prepare(year: str, data_dir: epath.Path) -> None:
-    with contextlib.redirect_stdout(sys.stderr):  # TFDS prints its progress
-        builder = VocBoxes(config=year, data_dir=data_dir, file_format="array_record")
-        config = tfds.download.DownloadConfig(try_download_gcs=False)
-        builder.download_and_prepare(download_config=config)
+def _features(folder: Path) -> Any:
+    """Those of TFDS's `voc` that detection needs."""
+    stock = tfds.object_detection.Voc(data_dir=folder).info.features
+    objects = {
+        "label": stock["objects"]["label"],
+        "bbox": tfds.features.BBoxFeature(),
+        "is_difficult": np.bool_,
+    }
+    features = {key: stock[key] for key in ("image", "image/filename")}
+    return tfds.features.FeaturesDict(features | {"objects": tfds.features.Sequence(objects)})
+
+
+def _add_archive(writer: Any, archive: Path, home: str, splits: dict[str, str]) -> None:
+    try:
+        with tarfile.open(archive) as tar:
+            members = {m.name.removeprefix("./"): m for m in tar if m.isfile()}
+
+            def read(name: str) -> bytes:
+                return tar.extractfile(members[f"{home}/{name}"]).read()  # type: ignore[union-attr]
+
+            def example(image_id: str) -> dict[str, Any]:
+                labels = f"Annotations/{image_id}.xml"
+                return {
+                    "image": io.BytesIO(read(f"JPEGImages/{image_id}.jpg")),
+                    "image/filename": f"{image_id}.jpg",
+                    "objects": _objects(read(labels), f"{archive}/{home}/{labels}"),
+                }
+
+            for split, image_set in splits.items():
+                ids = read(f"ImageSets/Main/{image_set}.txt").decode().split()
+                examples = track(f"Preparing {image_set}", map(example, ids), len(ids))
+                for batch in batched(examples, 100):  # each call also rewrites the description
+                    writer.add_examples({split: batch})
+    except (tarfile.TarError, EOFError, KeyError) as error:
+        cause = f"it lacks {error}" if isinstance(error, KeyError) else error
+        raise UserError(
+            f"{archive} is not a whole VOC archive ({cause}). Fetch it again."
+        ) from error
 
 
 def _objects(xml: bytes, file: str) -> list[dict[str, Any]]:
