@@ -92,3 +92,18 @@ def test_against_a_plain_loop(corners, eighths, score_threshold, iou_threshold):
     arguments = np.sort(corners, axis=1).reshape(8, 4), eighths / 8, score_threshold, iou_threshold
     rows = np.column_stack(nms(*arguments))
     assert rows[rows[:, 5] >= 0].tolist() == plain_nms(*arguments)
+
+
+@pytest.mark.parametrize(("length", "classes"), [(30, 40), (140, 2)])
+def test_every_way_agrees_with_the_plain_loop(length, classes):
+    """The way depends on how many scores pass in the busiest image, and on how many are kept."""
+    rng = np.random.default_rng(0)
+    boxes = np.sort(rng.integers(0, 6, (length, 2, 2)), axis=1).reshape(length, 4)
+    scores = (1 + rng.permutation(length * classes).reshape(length, classes)) / 2048
+    for passing in (32, 33, 513, 1200):
+        for iou_threshold in (0.25, 1.0):
+            thresholds = max(scores.size - passing, 0) / 2048, iou_threshold
+            found = nms(np.stack([boxes, boxes]), np.stack([0 * scores, scores]), *thresholds)
+            assert found.labels[0].max() == -1
+            rows = np.column_stack([column[1] for column in found])
+            assert rows[rows[:, 5] >= 0].tolist() == plain_nms(boxes, scores, *thresholds)
