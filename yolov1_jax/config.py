@@ -27,6 +27,7 @@ class Backbone:
     # "default" for the backbone's usual pretraining, "none", a hub repository or a local file.
     weights: str = "default"
     frozen: bool = False
+    frozen_stem: bool = False  # freeze only its first layers, which are the slowest to train
     stages: int = 1  # how many of its last feature maps the head reads
 
     def __post_init__(self) -> None:
@@ -39,6 +40,7 @@ class Head:
     kind: Literal["dense", "dense_projection", "conv"] = "dense"
     width: int = 0  # channels of the convolutions on the grid; 0 for none
     depth: int = 0  # how many residual blocks those are
+    separable: bool = False  # light blocks: a depthwise convolution and two 1×1 ones
     local: int = 0  # channels of Darknet's locally connected layer; 0 for none
     hidden: int = 4096  # units of the hidden dense layer; 0 for none
     dropout: float = 0.5  # before the dense output
@@ -51,6 +53,17 @@ class Head:
         require_share("head", below=1, dropout=self.dropout, channel_dropout=self.channel_dropout)
         if not self.width and (self.depth or self.kind != "dense"):
             raise UserError("head.width must be above 0, unless the head is dense and has no depth")
+
+
+@dataclass(frozen=True)
+class Teacher:
+    """A model whose backbone's features the head learns to reproduce, beside its own task."""
+
+    model: str = ""  # empty for none
+    weight: float = 100.0  # of the cells' mean cosine distance, in the loss of an image
+
+    def __post_init__(self) -> None:
+        require_at_least(0, "teacher", weight=self.weight)
 
 
 @dataclass(frozen=True)
@@ -98,9 +111,10 @@ class Config:
     loss: Loss = Loss()
     augment: Augment = Augment()
     optimizer: Optimizer = Optimizer()
+    teacher: Teacher = Teacher()
     precision: Precision = "auto"
     init_from: str = ""  # an earlier model to start from
-    cached_views: int = 1  # copies of the data whose features a frozen backbone caches
+    cached_views: int = 0  # fixed views for a frozen backbone; 0 for a new one at each step
     head_only_file: bool = False  # name a frozen backbone in the model file instead of holding it
     eval_every: int = 5  # epochs
     log_every: int = 50  # steps
@@ -127,6 +141,8 @@ class Config:
         )
         if self.seed >= 2**31:  # the step takes it as an int32
             raise UserError(f"config.seed must be below {2**31}, got {self.seed}")
+        if self.teacher.model and (self.backbone.frozen or not self.head.width):
+            raise UserError("a teacher needs backbone.frozen=false and a head.width above 0")
         if self.head_only_file and not self.backbone.frozen:
             raise UserError("head_only_file needs backbone.frozen=true; set one or the other")
 

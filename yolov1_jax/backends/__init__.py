@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from yolov1_jax.backends import blocks, cpu_conv, cpu_products, pooling
+from yolov1_jax.backends import blocks, cpu_conv, cpu_depthwise, cpu_products, pooling
 from yolov1_jax.backends.cpu_patches import Window
 
 Precision = Literal["auto", "float32", "bfloat16"]
@@ -21,6 +21,7 @@ class Backend:
 
     platform: str = "plain"
     bfloat16: bool = False
+    axis_name: str | None = None  # of the devices that share batch normalisation's statistics
 
     @classmethod
     def fastest(cls, precision: Precision = "auto") -> "Backend":
@@ -116,26 +117,18 @@ class Backend:
             precision=self._precision,
         )
 
-    def depthwise(self, x: Array, kernel: Array) -> Array:
-        """A convolution of each channel with its own kernel, (k, k, 1, channels)."""
+    def depthwise(self, x: Array, kernel: Array, stride: int = 1) -> Array:
+        """As `conv`, but of each channel with its own kernel, (k, k, 1, channels)."""
         kernel = kernel.astype(x.dtype)
-        side, (_, height, width, channels) = len(kernel), x.shape
         if self.platform == "cpu":
-            padded = jnp.pad(x, ((0, 0), (side // 2,) * 2, (side // 2,) * 2, (0, 0)))
-            padded = lax.optimization_barrier(padded)
-            shifted = (
-                padded[:, row : row + height, column : column + width] * kernel[row, column, 0]
-                for row in range(side)
-                for column in range(side)
-            )
-            return functools.reduce(jnp.add, shifted)
+            return cpu_depthwise.depthwise(x, kernel, stride)
         return lax.conv_general_dilated(
             x,
             kernel,
-            (1, 1),
-            "SAME",
+            (stride, stride),
+            ((len(kernel) // 2,) * 2,) * 2,
             dimension_numbers=blocks.LAYOUT,
-            feature_group_count=channels,
+            feature_group_count=x.shape[-1],
             precision=self._precision,
         )
 
@@ -172,7 +165,7 @@ class Backend:
         return mixed.reshape(batch, heads, tokens, channels).swapaxes(1, 2)
 
     def resample(self, image: Array, rows: Array, columns: Array) -> Array:
-        """Bilinear samples of an (H, W, 3) image, at pixel positions inside it, in float32."""
+        """Bilinear samples of an (H, W, C) map, at pixel positions inside it, in float32."""
         if self.platform in ("tpu", "plain"):  # a TPU is slow to gather
             down, across = (
                 jnp.maximum(1 - jnp.abs(places[:, None] - jnp.arange(side)), 0)

@@ -24,13 +24,13 @@ _NUMBERS_PER_PIECE = 500_000  # of the input, so that its patches stay in the ca
 @partial(jax.custom_vjp, nondiff_argnums=(2, 3))
 def conv(x: Array, kernel: Array, window: Window, dtype: Any) -> Array:
     """The convolution, with factors in `dtype`."""
-    if _is_left_to_xla(kernel, dtype):
+    if _is_left_to_xla(kernel, window, dtype):
         return _in_float32(x, kernel, window)
     return _by_patches(to_bits(x, dtype), kernel, window, held_transposed=True)
 
 
 def _forward(x: Array, kernel: Array, window: Window, dtype: Any) -> tuple[Array, Any]:
-    if _is_left_to_xla(kernel, dtype):
+    if _is_left_to_xla(kernel, window, dtype):
         x = materialised(x)
         # Flat, because a loop over three channels does not run in vectors.
         bits = to_bits(x.ravel(), dtype).reshape(x.shape)
@@ -76,12 +76,20 @@ def _in_pieces(function: Callable[..., tuple[Array, Array]], *maps: Array) -> tu
     return firsts.reshape(batch, *joined.shape[1:]), total
 
 
-def _is_left_to_xla(kernel: Array, dtype: Any) -> bool:
-    return dtype == jnp.float32 or kernel.shape[2] < FEWEST_CHANNELS
+def _is_left_to_xla(kernel: Array, window: Window, dtype: Any) -> bool:
+    is_thin = window.strides[0] > 1 and kernel.shape[2] <= _FULL_VECTORS
+    return dtype == jnp.float32 or kernel.shape[2] < FEWEST_CHANNELS or is_thin
 
 
 def _in_float32(x: Array, kernel: Array, window: Window) -> Array:
     wide, moved = _widened(x, kernel, window, kernel.shape[3])
+    if window.strides == (2, 2) and kernel.shape[:3] == (3, 3, 3):
+        # With pairs of pixels as six channels, XLA takes a quarter of the time.
+        wide = jnp.pad(kernel, ((0, 0), (1, 0), (0, 0), (0, 0))).reshape(3, 2, 6, -1)
+        x, moved = (
+            materialised(x).reshape(*x.shape[:2], -1, 6),
+            Window((3, 2), ((1, 1), (1, 0)), (2, 1)),
+        )
     y = lax.conv_general_dilated(
         x.astype(jnp.float32),
         wide.astype(jnp.float32),
@@ -90,7 +98,7 @@ def _in_float32(x: Array, kernel: Array, window: Window) -> Array:
         rhs_dilation=(moved.dilation,) * 2,
         dimension_numbers=blocks.LAYOUT,
     )
-    return y.reshape(len(x), *window.output_sides(x), kernel.shape[3])
+    return y.reshape(*y.shape[:2], -1, kernel.shape[3])
 
 
 def _by_patches(bits: Array, kernel: Array, window: Window, held_transposed: bool = False) -> Array:
@@ -122,7 +130,7 @@ def _input_gradient(kernel: Array, window: Window, dtype: Any) -> Callable[[Arra
     back = Window(turned.shape[:2], (padding[0][::-1], padding[1][::-1]), dilation=window.dilation)
 
     def of_input(gradient: Array) -> Array:
-        if _is_left_to_xla(turned, dtype):
+        if _is_left_to_xla(turned, back, dtype):
             return blocks.depth_to_space(_in_float32(from_bits(gradient), turned, back), stride)
         return blocks.depth_to_space(_by_patches(gradient, turned, back), stride)
 

@@ -16,6 +16,7 @@ from yolov1_jax.backends.fusion import materialised
 
 _FEW_ROWS = 64
 _VECTOR = 16
+_NARROW = 192  # channels, up to which rounding and transposing cost more than bfloat16 saves
 
 
 @partial(jax.custom_vjp, nondiff_argnums=(2,))
@@ -46,7 +47,12 @@ def _forward(rows: Array, kernel: Array, dtype: Any) -> tuple[Array, tuple[Array
 
 def _gradients(dtype: Any, inputs: tuple[Array, Array], gradient: Array) -> tuple[Array, Array]:
     rows, kernel = inputs
-    of_kernel = product(materialised(rows.astype(dtype).T), gradient, dtype)
+    if min(kernel.shape) > _NARROW:
+        of_kernel = product(materialised(rows.astype(dtype).T), gradient, dtype)
+    elif len(kernel) <= kernel.shape[1]:
+        of_kernel = product(rows, gradient, jnp.float32, "km,kn->mn")
+    else:  # the transposed factor had better be the narrow one
+        of_kernel = materialised(product(gradient, rows, jnp.float32, "km,kn->mn")).T
     return by_transpose(gradient, kernel, dtype).astype(rows.dtype), of_kernel.astype(kernel.dtype)
 
 

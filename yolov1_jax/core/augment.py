@@ -7,6 +7,7 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 from jax import Array
+from jax.typing import ArrayLike
 
 from yolov1_jax.backends import Backend
 from yolov1_jax.core.boxes import area, size
@@ -43,35 +44,63 @@ class Sample(NamedTuple):
     image: Array  # (H, W, 3), from 0 to 255
     boxes: Array  # (N, 4)
     labels: Array  # (N,)
+    features: Array | None = None  # (h, w, channels): a map of the image, which moves with it
 
 
-def random_augment(keys: Array, batch: Sample, settings: Augment, backend: Backend) -> Sample:
-    """Augment a batch, with one key for each image. Mosaics mix four consecutive images."""
-    one_image = partial(_random_view, settings=settings, backend=backend)
+def random_augment(
+    keys: Array,
+    batch: Sample,
+    settings: Augment,
+    backend: Backend,
+    first: ArrayLike | None = None,
+    map_side: int = 0,
+) -> Sample:
+    """Augment a batch, with one key for each image. Mosaics mix four consecutive images.
+
+    Args:
+      first: if given, the keys are for a part of the batch only, which starts here.
+      map_side: of the result's `features`.
+    """
+    view = partial(_random_view, settings=settings, backend=backend, map_side=map_side)
     if not settings.mosaic:
-        return jax.vmap(partial(one_image, own=jnp.array([0.0, 0.0, 1.0, 1.0])))(keys, batch)
+        return jax.vmap(partial(view, own=jnp.array([0.0, 0.0, 1.0, 1.0])))(keys, batch)
 
-    def one_group(keys: Array, group: Sample) -> Sample:
-        canvas, tiles = tile(group)
-        return jax.vmap(one_image, (0, None, 0))(keys, canvas, tiles)
+    def view_in_group(key: Array, place: Array) -> Sample:
+        group = (place - place % MOSAIC_IMAGES + jnp.arange(MOSAIC_IMAGES)) % len(batch.image)
+        canvas, tiles = tile(jax.tree.map(lambda x: x[group], batch))
+        return view(key, canvas, tiles[place % MOSAIC_IMAGES])
 
+    def views_of_group(keys: Array, group: Sample) -> Sample:
+        return jax.vmap(view, (0, None, 0))(keys, *tile(group))
+
+    if first is not None or len(keys) % MOSAIC_IMAGES:
+        return jax.vmap(view_in_group)(
+            keys, jnp.arange(len(keys)) + (0 if first is None else first)
+        )
+    # Whole groups can share their canvas.
     groups = jax.tree.map(lambda x: x.reshape(-1, MOSAIC_IMAGES, *x.shape[1:]), (keys, batch))
-    return jax.tree.map(lambda x: x.reshape(-1, *x.shape[2:]), jax.vmap(one_group)(*groups))
+    return jax.tree.map(lambda x: x.reshape(-1, *x.shape[2:]), jax.vmap(views_of_group)(*groups))
 
 
 def shuffle_objects(key: Array, boxes: Array, labels: Array) -> tuple[Array, Array]:
-    """A full cell keeps its first object, so a new order lets each have its turn."""
+    """A full cell keeps its first object, so a new order lets each have its turn. With
+    `Grid.neighbours` the smaller object wins instead, whatever the order."""
     order = jax.random.permutation(key, len(labels))
     return boxes[order], labels[order]
 
 
 def tile(group: Sample) -> tuple[Sample, Array]:
     """Four images as one 2×2 canvas, and the (4, 4) boxes that they fill on it."""
-    _, height, width, _ = group.image.shape
-    image = group.image.reshape(2, 2, height, width, 3).swapaxes(1, 2)
+
+    def joined(maps: Array) -> Array:
+        _, height, width, channels = maps.shape
+        rows = maps.reshape(2, 2, height, width * channels).swapaxes(1, 2)
+        return rows.reshape(2 * height, 2 * width, channels)
+
+    image, features = jax.tree.map(joined, (group.image, group.features))
     corners = jnp.tile(jnp.array([[0, 0], [0.5, 0], [0, 0.5], [0.5, 0.5]]), 2)
     boxes = group.boxes / 2 + corners[:, None]
-    canvas = Sample(image.reshape(2 * height, -1, 3), boxes.reshape(-1, 4), group.labels.ravel())
+    canvas = Sample(image, boxes.reshape(-1, 4), group.labels.ravel(), features)
     return canvas, corners + jnp.array([0, 0, 0.5, 0.5])
 
 
@@ -83,10 +112,7 @@ def crop(
     Only what lies in the box `bounds` is shown. Past it the edge repeats, as in Darknet.
     """
     start, extent = window[:2], window[2:] - window[:2]
-    pixels = jnp.array(sample.image.shape[1::-1])
-    places = start + extent * (jnp.arange(side)[:, None] + 0.5) / side
-    places = jnp.clip(places * pixels - 0.5, bounds[:2] * pixels, bounds[2:] * pixels - 1)
-    image = backend.resample(sample.image, places[:, 1], places[:, 0])
+    image = _resampled(sample.image, window, bounds, side, backend)
 
     def moved(boxes: Array) -> Array:
         corners = (boxes.reshape(-1, 2, 2) - start) / extent
@@ -99,6 +125,13 @@ def crop(
     return Sample(image, boxes, jnp.where(stays, sample.labels, -1))
 
 
+def _resampled(image: Array, window: Array, bounds: Array, side: int, backend: Backend) -> Array:
+    pixels = jnp.array(image.shape[1::-1])
+    places = window[:2] + (window[2:] - window[:2]) * (jnp.arange(side)[:, None] + 0.5) / side
+    places = jnp.clip(places * pixels - 0.5, bounds[:2] * pixels, bounds[2:] * pixels - 1)
+    return backend.resample(image, places[:, 1], places[:, 0])
+
+
 def adjust_colour(image: Array, saturation: Array, exposure: Array) -> Array:
     """Scale HSV's S and V. That keeps the hue, so no conversion is needed."""
     value = jnp.maximum(jnp.maximum(image[..., :1], image[..., 1:2]), image[..., 2:])
@@ -106,7 +139,7 @@ def adjust_colour(image: Array, saturation: Array, exposure: Array) -> Array:
 
 
 def _random_view(
-    key: Array, sample: Sample, own: Array, settings: Augment, backend: Backend
+    key: Array, sample: Sample, own: Array, settings: Augment, backend: Backend, map_side: int
 ) -> Sample:
     """A random window on `sample`: around the box `own`, or anywhere for a mosaic."""
     # One call for all numbers, each in [-1, 1], because every call adds to the compile time.
@@ -132,6 +165,9 @@ def _random_view(
         window = jnp.where(flip > 0, window[jnp.array([2, 1, 0, 3])], window)
 
     view = crop(sample, window, bounds, side, settings.min_visible, backend)
+    if sample.features is not None:
+        features = _resampled(sample.features, window, bounds, map_side, backend)
+        view = view._replace(features=features)
     factors = _factor(saturation, settings.saturation), _factor(exposure, settings.exposure)
     return view._replace(image=adjust_colour(view.image, *factors))
 

@@ -1,74 +1,60 @@
-"""Geometry of (xmin, ymin, xmax, ymax) boxes.
-
-The coordinates lie along `axis`, which is the last or the first. The other dimensions broadcast.
-"""
-
-from typing import Literal
+"""Geometry of (xmin, ymin, xmax, ymax) boxes, along the last axis. The other axes broadcast."""
 
 import jax.numpy as jnp
 from jax import Array
 
-Axis = Literal[0, -1]
 _TINY = 1e-12
-_LOW, _HIGH = slice(0, 2), slice(2, 4)
 
 
-def _at(values: Array, index: int | slice, axis: Axis) -> Array:
-    return values[index] if axis == 0 else values[..., index]
+def from_centres(centres: Array, sizes: Array) -> Array:
+    return jnp.concatenate([centres - sizes / 2, centres + sizes / 2], axis=-1)
 
 
-def from_centres(centres: Array, sizes: Array, axis: Axis = -1) -> Array:
-    return jnp.concatenate([centres - sizes / 2, centres + sizes / 2], axis)
+def centre(boxes: Array) -> Array:
+    return (boxes[..., :2] + boxes[..., 2:]) / 2
 
 
-def centre(boxes: Array, axis: Axis = -1) -> Array:
-    return (_at(boxes, _LOW, axis) + _at(boxes, _HIGH, axis)) / 2
+def size(boxes: Array) -> Array:
+    return jnp.maximum(boxes[..., 2:] - boxes[..., :2], 0)
 
 
-def size(boxes: Array, axis: Axis = -1) -> Array:
-    return jnp.maximum(_at(boxes, _HIGH, axis) - _at(boxes, _LOW, axis), 0)
+def squared_length(xy: Array) -> Array:
+    return xy[..., 0] ** 2 + xy[..., 1] ** 2
 
 
-def squared_length(xy: Array, axis: Axis = -1) -> Array:
-    return _at(xy, 0, axis) ** 2 + _at(xy, 1, axis) ** 2
+def area(boxes: Array) -> Array:
+    sides = size(boxes)
+    return sides[..., 0] * sides[..., 1]
 
 
-def area(boxes: Array, axis: Axis = -1) -> Array:
-    sides = size(boxes, axis)
-    return _at(sides, 0, axis) * _at(sides, 1, axis)
-
-
-def intersection(a: Array, b: Array, axis: Axis = -1) -> Array:
+def intersection(a: Array, b: Array) -> Array:
     """The area that two boxes share."""
-    width, height = (
-        jnp.minimum(_at(a, high, axis), _at(b, high, axis))
-        - jnp.maximum(_at(a, low, axis), _at(b, low, axis))
-        for low, high in ((0, 2), (1, 3))
-    )
+    width = jnp.minimum(a[..., 2], b[..., 2]) - jnp.maximum(a[..., 0], b[..., 0])
+    height = jnp.minimum(a[..., 3], b[..., 3]) - jnp.maximum(a[..., 1], b[..., 1])
     return jnp.maximum(width, 0) * jnp.maximum(height, 0)
 
 
-def union(a: Array, b: Array, axis: Axis = -1) -> Array:
-    return area(a, axis) + area(b, axis) - intersection(a, b, axis)
+def union(a: Array, b: Array) -> Array:
+    return area(a) + area(b) - intersection(a, b)
 
 
-def hull(a: Array, b: Array, axis: Axis = -1) -> Array:
+def hull(a: Array, b: Array) -> Array:
     """The smallest box around both."""
-    low = jnp.minimum(_at(a, _LOW, axis), _at(b, _LOW, axis))
-    return jnp.concatenate([low, jnp.maximum(_at(a, _HIGH, axis), _at(b, _HIGH, axis))], axis)
+    low, high = jnp.minimum(a[..., :2], b[..., :2]), jnp.maximum(a[..., 2:], b[..., 2:])
+    return jnp.concatenate([low, high], axis=-1)
 
 
-def iou(a: Array, b: Array, axis: Axis = -1) -> Array:
-    return intersection(a, b, axis) / jnp.maximum(union(a, b, axis), _TINY)
+def iou(a: Array, b: Array) -> Array:
+    return intersection(a, b) / jnp.maximum(union(a, b), _TINY)
 
 
-def generalised_iou(a: Array, b: Array, axis: Axis = -1) -> Array:
+def generalised_iou(a: Array, b: Array) -> Array:
     """IoU less the empty share of the hull, so that boxes far apart still have a gradient."""
-    around = jnp.maximum(area(hull(a, b, axis), axis), _TINY)
-    return iou(a, b, axis) - (around - union(a, b, axis)) / around
+    around = jnp.maximum(area(hull(a, b)), _TINY)
+    return iou(a, b) - (around - union(a, b)) / around
 
 
-def centre_distance(a: Array, b: Array, axis: Axis = -1) -> Array:
+def centre_distance(a: Array, b: Array) -> Array:
     """The squared distance of the centres, over the squared diagonal of the hull."""
-    diagonal = squared_length(size(hull(a, b, axis), axis), axis)
-    return squared_length(centre(a, axis) - centre(b, axis), axis) / jnp.maximum(diagonal, _TINY)
+    diagonal = squared_length(size(hull(a, b)))
+    return squared_length(centre(a) - centre(b)) / jnp.maximum(diagonal, _TINY)

@@ -1,39 +1,30 @@
 """The output grid: its shape, the meaning of its channels, and the boxes that it describes."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
 from yolov1_jax.core.boxes import from_centres
 from yolov1_jax.errors import UserError, require_at_least
 
+T = TypeVar("T")
 MAX_MATCHED_BOXES = 4  # matching tries all B! orders
 
 
-class Cells(NamedTuple):
-    """A grid's channels by name. K is 1, or B with class probabilities per box."""
+class Cell(NamedTuple):
+    """A cell's channels by name. K is 1, or B with class probabilities per box."""
 
-    centres: Array  # (..., S, S, B, 2): x and y, in cells, from the cell's top left corner
-    sizes: Array  # (..., S, S, B, 2): width and height, as fractions of the image
-    confidences: Array  # (..., S, S, B)
-    classes: Array  # (..., S, S, K, C)
-
-
-class Planes(NamedTuple):
-    """`Cells` for all P cells of all images, with the boxes' axes reversed.
-
-    Arithmetic then runs in whole vectors along P, several times faster than along x and y.
-    """
-
-    centres: Array  # (2, B, P)
-    sizes: Array  # (2, B, P)
-    confidences: Array  # (B, P)
-    classes: Array  # (P, K, C)
+    centres: Array  # (B, 2): x and y, in cells, from the cell's top left corner
+    sizes: Array  # (B, 2): width and height, as fractions of the image
+    confidences: Array  # (B,)
+    classes: Array  # (K, C)
 
 
 @dataclass(frozen=True)
@@ -75,51 +66,34 @@ class Grid:
             )
         return values
 
-    def split(self, values: Array) -> Cells:
-        boxes, classes = self._boxes_and_classes(values)
-        return Cells(boxes[..., :2], boxes[..., 2:4], boxes[..., 4], classes)
+    @property
+    def corners(self) -> np.ndarray:
+        """(S, S, 2): the x and y of each cell's top left corner, in cells."""
+        steps = np.arange(self.size, dtype=np.float32)
+        return np.stack(np.meshgrid(steps, steps), axis=-1)
 
-    def join(self, cells: Cells) -> Array:
+    def split(self, channels: Array) -> Cell:
+        """One cell's channels by name. Leading axes are kept."""
+        boxes_shape = (*channels.shape[:-1], self.boxes, -1)
+        if self.class_per_box:
+            boxes, classes = jnp.split(channels.reshape(boxes_shape), [5], axis=-1)
+        else:
+            boxes, classes = jnp.split(channels, [5 * self.boxes], axis=-1)
+            boxes, classes = boxes.reshape(boxes_shape), classes[..., None, :]
+        return Cell(boxes[..., :2], boxes[..., 2:4], boxes[..., 4], classes)
+
+    def join(self, cell: Cell) -> Array:
         """The inverse of `split`."""
-        boxes = jnp.concatenate([cells.centres, cells.sizes, cells.confidences[..., None]], axis=-1)
-        return self._joined(boxes, cells.classes)
-
-    def to_planes(self, values: Array) -> Planes:
-        boxes, classes = self._boxes_and_classes(values.reshape(-1, self.shape[-1]))
-        centres, sizes, confidences = jnp.split(boxes.T, [2, 4])
-        return Planes(centres, sizes, confidences[0], classes)
-
-    def from_planes(self, planes: Planes) -> Array:
-        """(images, S, S, channels): the inverse of `to_planes`."""
-        boxes = jnp.concatenate([planes.centres, planes.sizes, planes.confidences[None]]).T
-        return self._joined(boxes, planes.classes).reshape(-1, *self.shape)
-
-    def _boxes_and_classes(self, values: Array) -> tuple[Array, Array]:
-        """(..., B, 5) and (..., K, C)."""
-        per_cell = values.shape[:-1]
+        boxes = jnp.concatenate([cell.centres, cell.sizes, cell.confidences[..., None]], axis=-1)
+        flat = (*boxes.shape[:-2], -1)
         if self.class_per_box:
-            boxes = values.reshape(*per_cell, self.boxes, 5 + self.classes)
-            return boxes[..., :5], boxes[..., 5:]
-        boxes, classes = jnp.split(values, [5 * self.boxes], axis=-1)
-        return boxes.reshape(*per_cell, self.boxes, 5), classes[..., None, :]
+            return jnp.concatenate([boxes, cell.classes], axis=-1).reshape(flat)
+        return jnp.concatenate([boxes.reshape(flat), cell.classes[..., 0, :]], axis=-1)
 
-    def _joined(self, boxes: Array, classes: Array) -> Array:
-        per_cell = (*boxes.shape[:-2], -1)
-        if self.class_per_box:
-            return jnp.concatenate([boxes, classes], axis=-1).reshape(per_cell)
-        return jnp.concatenate([boxes.reshape(per_cell), classes[..., 0, :]], axis=-1)
-
-    def cell_boxes(self, planes: Planes) -> Array:
-        """(4, B, P): as `image_boxes`, but measured from each cell's top left corner."""
-        return from_centres(planes.centres / self.size, jnp.abs(planes.sizes), axis=0)
-
-    def image_boxes(self, cells: Cells) -> Array:
-        """(..., S, S, B, 4): the cells' boxes as corners, in fractions of the image."""
-        steps = jnp.arange(self.size, dtype=jnp.float32)
-        corners = jnp.stack(jnp.meshgrid(steps, steps), axis=-1)
-        centres = (cells.centres + corners[:, :, None]) / self.size
+    def cell_boxes(self, cell: Cell) -> Array:
+        """(B, 4): corners in fractions of the image, measured from the cell's top left corner."""
         # Darknet squares its output, so a negative size means its magnitude.
-        return from_centres(centres, jnp.abs(cells.sizes))
+        return from_centres(cell.centres / self.size, jnp.abs(cell.sizes))
 
 
 PAPER_GRID = Grid()
@@ -135,9 +109,20 @@ def decode_predictions(predictions: ArrayLike, grid: Grid = PAPER_GRID) -> tuple
     Returns:
       Unclipped boxes (..., S·S·B, 4), and confidence × class probability (..., S·S·B, C).
     """
+
+    def one_image(channels: Array) -> tuple[Array, Array]:
+        cells = grid.split(channels)
+        boxes = grid.cell_boxes(cells._replace(centres=cells.centres + grid.corners[:, :, None]))
+        # Without the floor, two negative outputs would multiply to a detection.
+        scores = jnp.maximum(cells.confidences, 0)[..., None] * cells.classes
+        return boxes.reshape(-1, 4), scores.reshape(-1, grid.classes)
+
     predictions = grid.checked(predictions, "predictions")
-    cells = grid.split(predictions)
-    listed = (*predictions.shape[:-3], grid.size**2 * grid.boxes)
-    # Without the floor, two negative outputs would multiply to a detection.
-    scores = jnp.maximum(cells.confidences, 0)[..., None] * cells.classes
-    return grid.image_boxes(cells).reshape(*listed, 4), scores.reshape(*listed, grid.classes)
+    return over_leading_axes(one_image, predictions.ndim - 3)(predictions)
+
+
+def over_leading_axes(function: Callable[..., T], count: int) -> Callable[..., T]:
+    """A function of one image or cell, for arguments with `count` more axes in front."""
+    for _ in range(count):
+        function = jax.vmap(function)
+    return function

@@ -1,7 +1,8 @@
 """The YOLOv1 loss, and its variants."""
 
+import contextlib
 from dataclasses import dataclass
-from functools import partial, reduce
+from functools import partial
 from typing import Literal, NamedTuple
 
 import jax
@@ -10,13 +11,14 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from yolov1_jax.core.boxes import centre_distance, generalised_iou, iou, squared_length
-from yolov1_jax.core.grid import PAPER_GRID, Grid
+from yolov1_jax.core.grid import PAPER_GRID, Cell, Grid, over_leading_axes
 from yolov1_jax.core.matching import match
 from yolov1_jax.errors import UserError, require_at_least, require_choice
 
 ROOT_DEGREES = {"square": 2, "cube": 3, "none": 1}
 _SMALLEST_SIZE = 1e-6
 _SMALLEST_PROBABILITY = 1e-12
+_ROUNDING = 1e-5
 
 
 class LossTerms(NamedTuple):
@@ -41,7 +43,6 @@ class Loss:
     root: Literal["square", "cube", "none"] = "square"
     # "iou": the centre term is DIoU's distance and the size term is 1 − GIoU.
     boxes: Literal["squared", "iou"] = "squared"
-    # "cross_entropy" expects confidences and class probabilities between 0 and 1.
     scores: Literal["squared", "cross_entropy"] = "squared"
     # "all": every box of a cell learns its object, instead of the one that fits it best.
     responsible: Literal["best", "all"] = "best"
@@ -57,27 +58,55 @@ class Loss:
 PAPER_LOSS = Loss()
 
 
-@partial(jax.jit, static_argnames=("grid", "loss"))
-def yolo_loss(
-    predictions: ArrayLike, targets: ArrayLike, grid: Grid = PAPER_GRID, loss: Loss = PAPER_LOSS
-) -> Array:
-    """The sum of `loss_terms`, averaged over the images: a float32 scalar."""
-    return (
-        jnp.mean(sum(_cell_terms(*_checked(predictions, targets, grid), grid, loss))) * grid.size**2
+def _cell_terms(predicted: Cell, target: Cell, grid: Grid, loss: Loss, logits: bool) -> LossTerms:
+    """The paper's equation 3, for one cell."""
+    if loss.responsible == "best" or grid.class_per_box:
+        target = match(predicted, target, grid)
+    responsible = target.confidences  # the paper's indicator: 1 or 0 for each box
+    has_object = responsible if grid.class_per_box else responsible.max()
+    ours, theirs = grid.cell_boxes(predicted), grid.cell_boxes(target)
+    overlap = jax.lax.stop_gradient(iou(ours, theirs))
+
+    if loss.boxes == "squared":
+        centre_error = squared_length(predicted.centres - target.centres)
+        size_error = squared_length(_root(predicted.sizes, loss) - _root(target.sizes, loss))
+    else:
+        centre_error, size_error = centre_distance(ours, theirs), 1 - generalised_iou(ours, theirs)
+    confidence_error = partial(_confidence_error, predicted.confidences, loss=loss, logits=logits)
+    class_error = _class_error(predicted.classes, target.classes, loss, logits)
+
+    return LossTerms(
+        centre=loss.centre * jnp.sum(responsible * centre_error),
+        size=loss.size * jnp.sum(responsible * size_error),
+        object=loss.object * jnp.sum(responsible * confidence_error(overlap)),
+        no_object=loss.no_object * jnp.sum((1 - responsible) * confidence_error(0)),
+        classes=loss.classes * jnp.sum(has_object * class_error),
     )
 
 
-@partial(jax.jit, static_argnames=("grid", "loss"))
+def yolo_loss(
+    predictions: ArrayLike,
+    targets: ArrayLike,
+    grid: Grid = PAPER_GRID,
+    loss: Loss = PAPER_LOSS,
+    logits: bool = False,
+) -> Array:
+    """The sum of `loss_terms`, averaged over the images: a float32 scalar."""
+    return _mean_total(loss_terms(predictions, targets, grid, loss, logits))
+
+
 def loss_terms(
-    predictions: ArrayLike, targets: ArrayLike, grid: Grid = PAPER_GRID, loss: Loss = PAPER_LOSS
+    predictions: ArrayLike,
+    targets: ArrayLike,
+    grid: Grid = PAPER_GRID,
+    loss: Loss = PAPER_LOSS,
+    logits: bool = False,
 ) -> LossTerms:
-    """Each image's five terms, of shape (...), for two grids of shape (..., S, S, channels)."""
-    predictions, targets = _checked(predictions, targets, grid)
-    terms = _cell_terms(predictions, targets, grid, loss)
-    return LossTerms(*(term.reshape(predictions.shape[:-1]).sum((-2, -1)) for term in terms))
+    """Each image's five terms, of shape (...), for two grids of shape (..., S, S, channels).
 
-
-def _checked(predictions: ArrayLike, targets: ArrayLike, grid: Grid) -> tuple[Array, Array]:
+    With `logits`, cross-entropy takes the confidences before their sigmoid, and the classes
+    before their softmax. Without it, a score outside [0, 1] is refused, or under `jit` gives NaN.
+    """
     predictions = grid.checked(predictions, "predictions")
     targets = grid.checked(targets, "targets")
     if predictions.shape != targets.shape:
@@ -85,60 +114,62 @@ def _checked(predictions: ArrayLike, targets: ArrayLike, grid: Grid) -> tuple[Ar
             f"expected predictions and targets of one shape, got {predictions.shape} "
             f"and {targets.shape}"
         )
-    return predictions, targets
+    if loss.scores == "cross_entropy" and not logits:
+        _require_probabilities(grid.split(predictions))
+    return _image_terms(predictions, targets, grid, loss, logits)
 
 
-def _cell_terms(predictions: Array, targets: Array, grid: Grid, loss: Loss) -> LossTerms:
-    """The terms of every cell of every image, each as one row."""
-    ours, truth = grid.to_planes(predictions), grid.to_planes(targets)
-    if loss.responsible == "best" or grid.class_per_box:
-        truth = match(ours, truth, grid)
-    responsible, idle = truth.confidences, 1 - truth.confidences
-    our_boxes, true_boxes = grid.cell_boxes(ours), grid.cell_boxes(truth)
-    overlap = jax.lax.stop_gradient(iou(our_boxes, true_boxes, axis=0))
+@partial(jax.jit, static_argnums=(2, 3, 4))
+def _image_terms(
+    predictions: Array, targets: Array, grid: Grid, loss: Loss, logits: bool
+) -> LossTerms:
+    one_cell = partial(_cell_terms, grid=grid, loss=loss, logits=logits)
+    every_cell = over_leading_axes(one_cell, predictions.ndim - 1)
+    terms = every_cell(grid.split(predictions), grid.split(targets))
+    return LossTerms(*(term.sum((-2, -1)) for term in terms))
 
-    if loss.boxes == "squared":
-        centre = squared_length(ours.centres - truth.centres, axis=0)
-        size = squared_length(_root(ours.sizes, loss.root) - _root(truth.sizes, loss.root), axis=0)
-    else:
-        centre = centre_distance(our_boxes, true_boxes, axis=0)
-        size = 1 - generalised_iou(our_boxes, true_boxes, axis=0)
+
+@jax.jit
+def _mean_total(terms: LossTerms) -> Array:
+    return jnp.mean(sum(terms))
+
+
+def _confidence_error(predicted: Array, wanted: ArrayLike, loss: Loss, logits: bool) -> Array:
     if loss.scores == "squared":
-        confidence_error = _squared
-        classes = _squared(ours.classes, truth.classes).sum(-1).T
-    else:
-        confidence_error = _binary_cross_entropy
-        classes = -(truth.classes * _log(ours.classes)).sum(-1).T
-    has_object = responsible if grid.class_per_box else reduce(jnp.maximum, responsible)
-
-    return LossTerms(
-        centre=loss.centre * _over_boxes(responsible * centre),
-        size=loss.size * _over_boxes(responsible * size),
-        object=loss.object * _over_boxes(responsible * confidence_error(ours.confidences, overlap)),
-        no_object=loss.no_object * _over_boxes(idle * confidence_error(ours.confidences, 0)),
-        classes=loss.classes * _over_boxes(has_object * classes),
-    )
-
-
-def _over_boxes(errors: Array) -> Array:
-    return reduce(jnp.add, errors)  # unlike `sum`, this fuses with its neighbours
-
-
-def _squared(predicted: Array, wanted: ArrayLike) -> Array:
-    return (predicted - wanted) ** 2
-
-
-def _binary_cross_entropy(predicted: Array, wanted: ArrayLike) -> Array:
+        return (predicted - wanted) ** 2
+    if logits:
+        return jax.nn.softplus(predicted) - wanted * predicted
     return -(wanted * _log(predicted) + (1 - wanted) * _log(1 - predicted))
 
 
+def _class_error(predicted: Array, wanted: Array, loss: Loss, logits: bool) -> Array:
+    if loss.scores == "squared":
+        return jnp.sum((predicted - wanted) ** 2, axis=-1)
+    return -jnp.sum(wanted * (jax.nn.log_softmax(predicted) if logits else _log(predicted)), -1)
+
+
 def _log(probabilities: Array) -> Array:
-    return jnp.log(jnp.maximum(probabilities, _SMALLEST_PROBABILITY))
+    logarithms = jnp.log(jnp.maximum(probabilities, _SMALLEST_PROBABILITY))
+    return logarithms * jnp.where(_is_no_probability(probabilities), jnp.nan, 1)
 
 
-def _root(sizes: Array, root: str) -> Array:
+def _is_no_probability(scores: Array) -> Array:
+    return jnp.abs(scores - 0.5) > 0.5 + _ROUNDING
+
+
+def _require_probabilities(cells: Cell) -> None:
+    wrong = _is_no_probability(cells.confidences).any() | _is_no_probability(cells.classes).any()
+    with contextlib.suppress(jax.errors.TracerBoolConversionError):
+        if wrong:
+            raise UserError(
+                "cross-entropy expects confidences and class probabilities between 0 and 1; "
+                "if these are logits, pass logits=True"
+            )
+
+
+def _root(sizes: Array, loss: Loss) -> Array:
     """A signed root that is straight near zero, so any size has a finite gradient upwards."""
     magnitudes = jnp.maximum(jnp.abs(sizes), _SMALLEST_SIZE)
-    if root == "square":  # a general power takes many times as long
+    if loss.root == "square":  # a general power takes many times as long
         return sizes * jax.lax.rsqrt(magnitudes)
-    return sizes * magnitudes ** (1 / ROOT_DEGREES[root] - 1)
+    return sizes * magnitudes ** (1 / ROOT_DEGREES[loss.root] - 1)

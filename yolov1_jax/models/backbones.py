@@ -6,9 +6,11 @@ from functools import partial
 
 import flax.linen as nn
 
-from yolov1_jax.models import darknet, dinov2
+from yolov1_jax.models import darknet, dinov2, mobilenet
 from yolov1_jax.models.convnext import ConvNeXt
 from yolov1_jax.models.resnet import ResNet
+
+OWN_LAYERS = "own"  # the name under which a registered backbone keeps its weights
 
 
 @dataclass(frozen=True)
@@ -20,6 +22,20 @@ class BackboneSpec:
     # The network sees (RGB / 255 − mean) / std.
     mean: tuple[float, float, float] = (0.485, 0.456, 0.406)
     std: tuple[float, float, float] = (0.229, 0.224, 0.225)
+
+    @property
+    def stem(self) -> tuple[str, ...]:
+        """How the names of its first layers start: those at the highest resolutions."""
+        return _STEMS.get(self.family, ())
+
+
+_STEMS = {
+    "darknet": ("conv0/", "conv1/"),
+    "resnet": ("conv1/", "layer1_"),
+    "convnext": ("stem", "stage0_"),
+    "mobilenet": ("stem/", "stage0_", "stage1_"),
+    "dinov2": ("patches/",),
+}
 
 
 def _darknet(layers: tuple[darknet.Layer, ...], batch_norm: bool) -> BackboneSpec:
@@ -57,6 +73,12 @@ BACKBONES = {
     "resnet50": _resnet((3, 4, 6, 3), True, "timm/resnet50.tv_in1k"),
     "convnext_atto": _convnext((2, 2, 6, 2), 40, "timm/convnext_atto.d2_in1k"),
     "convnext_tiny": _convnext((3, 3, 9, 3), 96, "timm/convnext_tiny.fb_in22k_ft_in1k"),
+    "mobilenetv4_small": BackboneSpec(
+        "mobilenet",
+        mobilenet.MobileNetV4,
+        mobilenet.MAPS,
+        "timm/mobilenetv4_conv_small.e2400_r224_in1k",
+    ),
     "dinov2_small": _dinov2(384, "facebook/dinov2-small"),
     "dinov2_base": _dinov2(768, "facebook/dinov2-base"),
 }

@@ -18,7 +18,9 @@ from yolov1_jax.models.layers import (
     layer_norm,
     leaky_relu,
 )
+from yolov1_jax.models.mobilenet import Block, InvertedBottleneck
 
+CELL_FEATURES = "cell_features"  # the collection that shows a teacher the head's last map
 OUTPUT_LAYERS = ("output", "projection")  # the layers whose shape depends on the classes
 _OUTPUT_GAIN = 0.01
 _SQUEEZED_CHANNELS = 32
@@ -31,11 +33,16 @@ class GridHead(nn.Module):
     backend: Backend
 
     @nn.compact
-    def __call__(self, maps: list[Array], keys: Array | None) -> Array:
-        """`keys` has one key for each image while training, and is None otherwise."""
+    def __call__(self, maps: list[Array], keys: Array | None, train: bool) -> Array:
+        """`keys` has one key for each image to switch dropout on."""
         head = self.settings
         maps = [dropout(_fold(keys, i), x, head.channel_dropout) for i, x in enumerate(maps, 1)]
-        x = self._refine(self._onto_grid(maps)) if head.width else maps[-1]
+        if head.separable:
+            x = self._refine_separably(maps, train)
+        else:
+            x = self._refine(self._onto_grid(maps)) if head.width else maps[-1]
+        if self.is_mutable_collection(CELL_FEATURES) and not self.is_initializing():
+            self.put_variable(CELL_FEATURES, "map", x)
         if head.kind == "dense":
             return self._dense(x, keys)
         cells = self._output(self.grid.shape[-1], "projection")(x)
@@ -67,6 +74,20 @@ class GridHead(nn.Module):
             x += Dense(width, self.backend, gain=0.1, name=f"block{index}_mix")(y)
         return layer_norm(self.backend, "norm")(x)
 
+    def _refine_separably(self, maps: list[Array], train: bool) -> Array:
+        """Only convolutions, batch norm and ReLU, which every runtime folds and fuses."""
+        width = self.settings.width
+        projected = [
+            Conv(width, 1, self.backend, batch_norm=True, name=f"lateral{index}")(x, train)
+            for index, x in enumerate(reversed(maps))
+        ]
+        resized = [_resize(x, self.grid.size) for x in projected]
+        x = sum(resized[1:], start=resized[0])
+        for index in range(self.settings.depth):
+            block = Block(first_side=5, hidden=2 * width, middle_side=0, features=width)
+            x = InvertedBottleneck(block, self.backend, name=f"block{index}")(x, train)
+        return nn.relu(Conv(2 * width, 1, self.backend, batch_norm=True, name="widen")(x, train))
+
     def _dense(self, x: Array, keys: Array | None) -> Array:
         head = self.settings
         if head.local:
@@ -80,6 +101,13 @@ class GridHead(nn.Module):
 
     def _output(self, features: int, name: str) -> Dense:
         return Dense(features, self.backend, gain=_OUTPUT_GAIN, dtype=jnp.float32, name=name)
+
+
+def _resize(x: Array, side: int) -> Array:
+    batch, height, _, channels = x.shape
+    if side % height:
+        return jax.image.resize(x, (batch, side, side, channels), "linear")
+    return x.repeat(side // height, axis=1).repeat(side // height, axis=2)
 
 
 def _fold(keys: Array | None, salt: int) -> Array | None:

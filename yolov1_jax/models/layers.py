@@ -8,7 +8,6 @@ import jax.numpy as jnp
 from jax import Array
 
 from yolov1_jax.backends import Backend
-from yolov1_jax.runtime.parallel import AXIS
 
 BATCH_NORM_EPSILON = 1e-5
 # The name of a kernel that `for_prediction` holds as (outputs, inputs). No file has one.
@@ -66,13 +65,18 @@ class Conv(nn.Module):
     dilation: int = 1
     batch_norm: bool = False
     pool: Literal[2, 3] | None = None  # the window of a max-pool that follows
+    depthwise: bool = False
 
     @nn.compact
     def __call__(self, x: Array, train: bool = False) -> Array:
-        kernel = _kernel(self, 2, (self.side, self.side, x.shape[-1], self.features))
-        y = self.backend.conv(x, kernel, self.stride, self.dilation)
+        inputs = 1 if self.depthwise else x.shape[-1]
+        kernel = _kernel(self, 2, (self.side, self.side, inputs, self.features))
+        if self.depthwise:
+            y = self.backend.depthwise(x, kernel, self.stride)
+        else:
+            y = self.backend.conv(x, kernel, self.stride, self.dilation)
         if self.batch_norm if self.is_initializing() else self.has_variable("params", "norm"):
-            mean, factor, bias = _BatchNorm(name="norm")(y, train)
+            mean, factor, bias = _BatchNorm(self.backend.axis_name, name="norm")(y, train)
             if self.pool:
                 # Pooling first gives the same result, with a quarter of the values to scale.
                 sign = jnp.where(factor < 0, -1, 1).astype(y.dtype)
@@ -83,6 +87,8 @@ class Conv(nn.Module):
 
 
 class _BatchNorm(nn.Module):
+    axis_name: str | None
+
     @nn.compact
     def __call__(self, x: Array, train: bool) -> tuple[Array, Array, Array]:
         """Each channel's mean, and the factor and bias for what is left of it."""
@@ -92,10 +98,10 @@ class _BatchNorm(nn.Module):
             self.variable("batch_stats", "var", jnp.ones, shape),
         ]
         mean, variance = (statistic.value for statistic in running)
-        if train:
+        if train and not self.is_initializing():
             wide = x.astype(jnp.float32)
             moments = jnp.stack([wide.mean((0, 1, 2)), (wide * wide).mean((0, 1, 2))])
-            mean, square = jax.lax.pmean(moments, AXIS)
+            mean, square = jax.lax.pmean(moments, self.axis_name) if self.axis_name else moments
             variance = jnp.maximum(square - mean * mean, 0)
             for statistic, value in zip(running, (mean, variance), strict=True):
                 statistic.value = _MOMENTUM * statistic.value + (1 - _MOMENTUM) * value

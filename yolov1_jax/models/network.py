@@ -11,7 +11,7 @@ from jax import Array
 
 from yolov1_jax.backends import Backend
 from yolov1_jax.config import Config, Head
-from yolov1_jax.core.grid import Cells, Grid
+from yolov1_jax.core.grid import Cell, Grid
 from yolov1_jax.core.loss import ROOT_DEGREES
 from yolov1_jax.errors import UserError, require_choice
 from yolov1_jax.models.backbones import BACKBONES, BackboneSpec
@@ -73,6 +73,11 @@ class Architecture:
         return self.grid.boxes, self.grid.class_per_box, self.sizes, self.scores, self.prior
 
     @property
+    def standardises(self) -> bool:
+        """Whether the backbone's maps are scaled for the head. A separable one has batch norm."""
+        return bool(self.head.width) and not self.head.separable
+
+    @property
     def image_shape(self) -> tuple[int, int, int]:
         return self.image_size, self.image_size, 3
 
@@ -101,23 +106,37 @@ class Network(nn.Module):
         self.backbone = self.architecture.spec.build(backend=self.backend)
         self.head = GridHead(self.architecture.head, self.architecture.grid, self.backend)
 
-    def __call__(self, inputs: Array, keys: Array | None = None, train: bool = False) -> Array:
+    def __call__(
+        self,
+        inputs: Array,
+        keys: Array | None = None,
+        train: bool = False,
+        logits: bool = False,
+        frozen_backbone: bool = False,
+    ) -> Array:
         """Predictions (N, S, S, channels) in float32, in the layout and units of targets.
 
         Args:
           inputs: RGB images (N, H, W, 3) from 0 to 255, or rows from `packed_features`.
-          keys: a key for each image, which switches dropout on.
-          train: whether batch normalisation uses the statistics of this batch.
+          keys: a key for each image's dropout, in place of the random stream "dropout".
+          train: switches dropout on, and normalises with the statistics of this batch.
+          logits: leaves out the scores' sigmoid and softmax, if the network has them.
+          frozen_backbone: `train` is for the head alone.
         """
-        maps = self._unpack(inputs) if inputs.ndim == 2 else self.features(inputs, train)
-        return self._activate(self.head(maps, keys))
+        if train and keys is None and self.has_rng("dropout"):
+            keys = jax.random.split(self.make_rng("dropout"), len(inputs))
+        if inputs.ndim == 2:
+            maps = self._unpack(inputs)
+        else:
+            maps = self.features(inputs, train and not frozen_backbone)
+        return self._activate(self.head(maps, keys, train), logits)
 
     def features(self, images: Array, train: bool = False) -> list[Array]:
         architecture = self.architecture
         mean, std = 255 * np.array([architecture.spec.mean, architecture.spec.std], np.float32)
         x = ((images.astype(jnp.float32) - mean) * (1 / std)).astype(self.backend.dtype)
         maps = self.backbone(x, train)[-architecture.stages :]
-        if not architecture.head.width:
+        if not architecture.standardises:
             return maps
         # Backbones and their stages differ in scale by orders of magnitude.
         return [jax.nn.standardize(m.astype(jnp.float32)).astype(x.dtype) for m in maps]
@@ -137,7 +156,7 @@ class Network(nn.Module):
             for part, shape in zip(parts, shapes, strict=True)
         ]
 
-    def _activate(self, raw: Array) -> Array:
+    def _activate(self, raw: Array, logits: bool) -> Array:
         architecture = self.architecture
         centres, sizes, confidences, classes = architecture.grid.split(raw)
         if architecture.prior:
@@ -150,8 +169,21 @@ class Network(nn.Module):
                 sizes += 0.25 ** (1 / degree)
             sizes *= jnp.abs(sizes) ** (degree - 1)
         if architecture.scores == "logit":
-            confidences, classes = jax.nn.sigmoid(confidences - 4), jax.nn.softmax(classes)
-        return architecture.grid.join(Cells(centres, sizes, confidences, classes))
+            confidences -= 4
+            if not logits:
+                confidences = jax.nn.sigmoid(_unsaturated(confidences))
+                best = jax.lax.stop_gradient(classes.max(axis=-1, keepdims=True))
+                classes = jax.nn.softmax(_unsaturated(classes - best))
+        return architecture.grid.join(Cell(centres, sizes, confidences, classes))
+
+
+@jax.custom_jvp
+def _unsaturated(logits: Array) -> Array:
+    """Short of where a probability rounds to 0 or 1, and a loss on it would have no gradient."""
+    return jnp.clip(logits, -25, 15)
+
+
+_unsaturated.defjvps(lambda change, *_: change)
 
 
 def blank_image(architecture: Architecture) -> Array:

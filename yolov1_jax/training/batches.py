@@ -4,14 +4,13 @@ import functools
 import math
 from collections.abc import Iterator
 
-import grain
 import jax
 import jax.numpy as jnp
 import numpy as np
 
 from yolov1_jax.core.augment import Sample
 from yolov1_jax.runtime import parallel
-from yolov1_jax.runtime.prefetch import THREADS
+from yolov1_jax.runtime.prefetch import THREADS, ordered_map
 from yolov1_jax.training.examples import Examples
 
 _SHARE_OF_DEVICE_MEMORY = 0.35
@@ -23,6 +22,7 @@ class Batches:
         parts = [part for view in views for part in view]
         self._views, self._batch_size, self._seed = len(views), batch_size, seed
         self._inputs = [part.inputs for part in parts]
+        self._features = [part.features for part in parts if part.features is not None]
         self._starts = np.cumsum([0, *(len(part.labels) for part in parts)])
         self._count = int(self._starts[-1]) // len(views)
         self.steps_per_epoch = math.ceil(self._count / batch_size)
@@ -35,9 +35,7 @@ class Batches:
     def iterate(self, first_step: int, last_step: int) -> Iterator[Sample]:
         """The batches of these steps, on the devices, loaded ahead by background threads."""
         threads = 1 if self._resident is not None else min(THREADS, 8)
-        options = grain.ReadOptions(num_threads=threads, prefetch_buffer_size=2 * threads + 2)
-        steps = grain.MapDataset.range(first_step, last_step)
-        return iter(steps.map(self.load).to_iter_dataset(options))
+        return ordered_map(self.load, range(first_step, last_step), threads)
 
     def indices(self, step: int) -> np.ndarray:
         epoch, place = divmod(step, self.steps_per_epoch)
@@ -51,20 +49,33 @@ class Batches:
         if self._resident is not None:
             return _gather(self._resident, indices[None])
         parts = np.searchsorted(self._starts, indices, side="right") - 1
-        rows = zip(parts, indices - self._starts[parts], strict=True)
-        inputs = np.stack([self._inputs[part][row] for part, row in rows])
-        return Sample(*parallel.shard((inputs, self._boxes[indices], self._labels[indices])))
+        places = list(zip(parts, indices - self._starts[parts], strict=True))
+        inputs, features = (
+            np.stack([rows[part][row] for part, row in places]) if rows else None
+            for rows in (self._inputs, self._features)
+        )
+        return Sample(
+            *parallel.shard((inputs, self._boxes[indices], self._labels[indices], features))
+        )
 
     def _move_to_device(self) -> Sample | None:
         """All examples on a lone accelerator with room for them, so that a step copies nothing."""
-        memory = jax.local_devices()[0].memory_stats() or {}
-        size = sum(math.prod(rows.shape) for rows in self._inputs)
-        fits = size < _SHARE_OF_DEVICE_MEMORY * memory.get("bytes_limit", 0)
-        cached = all(isinstance(rows, np.ndarray) for rows in self._inputs)
-        if not (fits and cached and jax.device_count() == 1):
+        arrays = [*self._inputs, *self._features]
+        fits = sum(math.prod(rows.shape) for rows in arrays) < _room_on_device()
+        if not (fits and all(isinstance(rows, np.ndarray) for rows in arrays)):
             return None
-        inputs = jnp.concatenate(parallel.replicate(self._inputs))
-        return Sample(inputs, *parallel.replicate((self._boxes, self._labels)))
+        inputs, features = (
+            jnp.concatenate(parallel.replicate(rows)) if rows else None
+            for rows in (self._inputs, self._features)
+        )
+        boxes, labels = parallel.replicate((self._boxes, self._labels))
+        return Sample(inputs, boxes, labels, features)  # type: ignore[arg-type]
+
+
+def _room_on_device() -> float:
+    """In bytes. A CPU states no limit, and so has none to spare."""
+    memory = jax.local_devices()[0].memory_stats() or {}
+    return _SHARE_OF_DEVICE_MEMORY * memory.get("bytes_limit", 0) * (jax.device_count() == 1)
 
 
 @jax.jit

@@ -14,26 +14,24 @@ import numpy as np
 
 from yolov1_jax.backends import Backend
 from yolov1_jax.config import Config
-from yolov1_jax.core.augment import MOSAIC_IMAGES
 from yolov1_jax.data.cache import digest
 from yolov1_jax.data.records import Dataset
 from yolov1_jax.errors import UserError
-from yolov1_jax.models.network import Architecture, Network, variable_shapes
+from yolov1_jax.models.network import Architecture, Network
 from yolov1_jax.runtime import parallel
 from yolov1_jax.runtime.prefetch import ordered_map
-from yolov1_jax.training import initial
 from yolov1_jax.training.batches import Batches
 from yolov1_jax.training.checkpoint import Checkpoints
 from yolov1_jax.training.examples import ExampleSource, training_splits
-from yolov1_jax.training.features import weights_digest
 from yolov1_jax.training.forecast import warn_if_slow
+from yolov1_jax.training.initial import starting_weights
 from yolov1_jax.training.loop import Loop
 from yolov1_jax.training.metrics_log import MetricsLog
 from yolov1_jax.training.results import Results
 from yolov1_jax.training.run_folder import RunFolder
 from yolov1_jax.training.state import State, from_named_arrays, named_arrays, new_state
 from yolov1_jax.training.step import Constants, TrainStep
-from yolov1_jax.weights.model import Weights, backbone_of, flatten
+from yolov1_jax.weights.model import Weights
 
 logger = logging.getLogger(__name__)
 
@@ -57,13 +55,11 @@ def train(config: Config, dataset: Dataset, folder: RunFolder, report: bool = Tr
         checkpoints = stack.enter_context(Checkpoints(folder.checkpoints))
         with parallel.failing_together():
             resuming = checkpoints.latest_step is not None
-            weights, frozen_checksum = _weights(config, dataset, network.architecture, resuming)
-            frozen = backbone_of(weights) if config.backbone.frozen else {}
+            trained, frozen, frozen_checksum = starting_weights(config, dataset.classes, resuming)
             source = ExampleSource(config, dataset, network, frozen)
             batches = Batches(source.training_views(), config.batch_size, config.seed)
             results = Results(config, dataset, folder, network, source, frozen)
 
-        trained = {name: value for name, value in weights.items() if name not in frozen}
         state = _starting_state(trained, config, checkpoints, frozen_checksum)
         with parallel.failing_together():
             if parallel.is_lead():
@@ -112,18 +108,6 @@ def _explaining_lack_of_room(config: Config, folder: RunFolder) -> Iterator[None
         ) from error
 
 
-def _weights(
-    config: Config, dataset: Dataset, architecture: Architecture, resuming: bool
-) -> tuple[Weights, str]:
-    """The initial weights, and a checksum of those that come from a file and stay frozen."""
-    if resuming and not config.backbone.frozen:  # the checkpoint has all, so shapes are enough
-        return flatten(variable_shapes(architecture)), ""
-    given = initial.given_weights(config, dataset.classes)
-    frozen = backbone_of(given) if config.backbone.frozen else {}
-    checksum = weights_digest(frozen) if frozen else ""
-    return initial.complete(given, architecture, config.seed), checksum
-
-
 def _starting_state(
     weights: Weights, config: Config, checkpoints: Checkpoints, frozen_checksum: str
 ) -> State:
@@ -139,12 +123,9 @@ def _starting_state(
 def _require_trainable(config: Config, dataset: Dataset) -> None:
     if not any(dataset.splits.get(split) for split in training_splits(config)):
         raise UserError(f"{dataset.name} has no training images; see `yolov1 check {config.data}`")
-    devices = jax.device_count()
-    unit = devices * (MOSAIC_IMAGES if config.augment.mosaic else 1)
-    if config.batch_size % unit:
-        mosaics = " and mosaics of four" if config.augment.mosaic else ""
+    if config.batch_size % (unit := jax.device_count()):
         raise UserError(
-            f"batch_size is {config.batch_size}, but {devices} device(s){mosaics} need a multiple "
+            f"batch_size is {config.batch_size}, but {unit} devices need a multiple "
             f"of {unit}; add --config.batch_size={-(-config.batch_size // unit) * unit}"
         )
 

@@ -10,8 +10,10 @@ from yolov1_jax.config import Config
 from yolov1_jax.data.cache import Rows, image_rows
 from yolov1_jax.data.records import Dataset, Record
 from yolov1_jax.models.network import Network
-from yolov1_jax.training.features import FeatureCache
+from yolov1_jax.training.features import FeatureCache, describe_views
+from yolov1_jax.training.teacher import teacher_maps
 from yolov1_jax.weights.model import Weights
+from yolov1_jax.weights.model_file import load_model
 
 logger = logging.getLogger(__name__)
 
@@ -20,6 +22,7 @@ class Examples(NamedTuple):
     inputs: Rows  # uint8 images, or packed features
     boxes: np.ndarray  # (images, N, 4)
     labels: np.ndarray  # (images, N)
+    features: Rows | None = None  # a teacher's maps
 
 
 def training_splits(config: Config) -> list[str]:
@@ -34,20 +37,29 @@ class ExampleSource:
         self._budget = config.cache_gigabytes * 1e9
         self.splits = [split for split in training_splits(config) if dataset.splits.get(split)]
         self.count = sum(len(dataset.splits[split]) for split in self.splits)
-        needed = self.count * config.cached_views * network.architecture.packed_bytes
-        self.has_features = bool(frozen) and 0 < needed <= self._budget
+        self.has_features = config.backbone.frozen and config.cached_views > 0
         if self.has_features:
-            self._features = FeatureCache(network, frozen, config.augment, self._budget)
-        elif frozen and needed:
-            logger.info(
-                "The features (%.1f GB) do not fit the cache, so each step computes them.",
-                needed / 1e9,
-            )
+            needed = self.count * config.cached_views * network.architecture.packed_bytes
+            if not (fits := needed <= self._budget):
+                logger.info(
+                    "The features (%.1f GB) do not fit the cache, so each step computes them.",
+                    needed / 1e9,
+                )
+            budget = self._budget if fits else 0
+            self._features = FeatureCache(network, frozen, config.augment, budget)
+            logger.info("Training on %s.", describe_views(config.cached_views, config.augment))
 
     def training_views(self) -> list[list[Examples]]:
         """For each view of the data, the examples of each training split."""
         views = self._config.cached_views if self.has_features else 1
-        return [[self.examples(split, view) for split in self.splits] for view in range(views)]
+        return [[self._taught(split, view) for split in self.splits] for view in range(views)]
+
+    def _taught(self, split: str, view: int) -> Examples:
+        examples = self.examples(split, view)
+        if not self._config.teacher.model:
+            return examples
+        teacher, records = load_model(self._config.teacher.model), self._dataset.splits[split]
+        return examples._replace(features=teacher_maps(teacher, records, self._budget))
 
     def examples(self, split: str, view: int = 0) -> Examples:
         records = self._dataset.splits[split]

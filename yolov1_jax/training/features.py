@@ -1,7 +1,7 @@
 """A frozen backbone's features for a few fixed views of each image, computed once."""
 
 import dataclasses
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 
 import jax
@@ -48,6 +48,21 @@ class _View:
         return _mirrored(sample) if self.mirrored else sample
 
 
+def describe_views(count: int, augment: Augment) -> str:
+    views = [_View.number(number, augment) for number in range(count)]
+    mirrored, augmented = (sum(bool(getattr(v, x)) for v in views) for x in ("mirrored", "augment"))
+    return f"fixed views of each image: 1 as it is, {mirrored} mirrored and {augmented} augmented"
+
+
+@dataclasses.dataclass(frozen=True)
+class _ComputedRows:
+    shape: tuple[int, ...]
+    compute: Callable[[int], np.ndarray]
+
+    def __getitem__(self, index: int, /) -> np.ndarray:
+        return self.compute(index)
+
+
 def weights_digest(weights: Weights) -> str:
     return cache.digest(*(weights[name] for name in sorted(weights)))
 
@@ -63,8 +78,9 @@ class FeatureCache:
         self._network_key = (
             weights_digest(backbone),
             architecture.stages,
-            bool(architecture.head.width),
-            network.backend,
+            architecture.standardises,
+            network.backend.platform,
+            network.backend.bfloat16,
         )
 
     def view(
@@ -74,8 +90,11 @@ class FeatureCache:
         records: Sequence[Record],
         boxes: np.ndarray,
         labels: np.ndarray,
-    ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """Packed features, and the padded boxes and labels as they lie in this view."""
+    ) -> tuple[cache.Rows, np.ndarray, np.ndarray]:
+        """Packed features, and the padded boxes and labels as they lie in this view.
+
+        Without a budget, the same features are computed whenever they are read.
+        """
         architecture, backend = self._network.architecture, self._network.backend
         view = _View.number(number, self._augment)
         images = cache.DecodedImages(records, architecture.image_size)
@@ -94,16 +113,21 @@ class FeatureCache:
             pieces = ordered_map(features, batches, backend.calls_at_once)
             return track(f"Features of {split}, view {number + 1}: batch", pieces, len(batches))
 
-        images_key = cache.images_key(records, architecture.image_size)
-        key = cache.digest(images_key, *self._network_key, view, self._batch_size)
-        shape = (batches.size, architecture.packed_bytes)
-        rows = cache.cached_rows(key, shape, compute, self._budget)[: len(records)]
+        def one_row(index: int) -> np.ndarray:
+            batch, place = divmod(index, self._batch_size)
+            pixels = viewed(batches[batch], cache.take(images, batches[batch])).image
+            return np.asarray(_packed(self._network, self._variables, pixels[place, None]))[0]
+
+        rows: cache.Rows = _ComputedRows((len(records), architecture.packed_bytes), one_row)
+        if self._budget:
+            images_key = cache.images_key(records, architecture.image_size)
+            key = cache.digest(images_key, *self._network_key, view, self._batch_size)
+            shape = (batches.size, architecture.packed_bytes)
+            rows = cache.cached_rows(key, shape, compute, self._budget)[: len(records)]
         # The boxes do not depend on the pixels, so one pixel is enough to move them again.
         blank = np.zeros((self._batch_size, 1, 1, 3), np.uint8)
-        samples = [viewed(indices, blank) for indices in batches]
-        _, *objects = (
-            np.concatenate(parts)[: len(records)] for parts in zip(*samples, strict=True)
-        )
+        moved = [viewed(indices, blank)[1:3] for indices in batches]
+        objects = (np.concatenate(parts)[: len(records)] for parts in zip(*moved, strict=True))
         return rows, *_without_padding(*objects)
 
 

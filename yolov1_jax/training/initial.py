@@ -1,6 +1,7 @@
 """The weights that a run starts from: random, pretrained or an earlier model's."""
 
 import logging
+from typing import NamedTuple
 
 import jax
 import numpy as np
@@ -9,11 +10,39 @@ from yolov1_jax.config import Config
 from yolov1_jax.errors import UserError
 from yolov1_jax.models.head import OUTPUT_LAYERS
 from yolov1_jax.models.network import Architecture, Network, blank_image, variable_shapes
+from yolov1_jax.training.features import weights_digest
+from yolov1_jax.training.teacher import initial_projection
 from yolov1_jax.weights import pretrained
 from yolov1_jax.weights.model import Weights, backbone_of, flatten, require_shapes
 from yolov1_jax.weights.model_file import load_model
 
 logger = logging.getLogger(__name__)
+
+
+class Start(NamedTuple):
+    trained: Weights  # only their shapes, if a checkpoint has the values
+    frozen: Weights
+    frozen_checksum: str  # of the frozen weights that come from a file
+
+
+def starting_weights(config: Config, classes: tuple[str, ...], resuming: bool) -> Start:
+    architecture, backbone = Architecture.of(config), config.backbone
+    stem = architecture.spec.stem if backbone.frozen_stem else ()
+
+    def frozen_of(weights: Weights) -> Weights:
+        layers = backbone_of(weights).items()
+        return {k: v for k, v in layers if backbone.frozen or k.split("/", 2)[2].startswith(stem)}
+
+    if resuming and not (backbone.frozen or stem):
+        given, weights = {}, flatten(variable_shapes(architecture))
+    else:
+        given = given_weights(config, classes)
+        weights = complete(given, architecture, config.seed)
+    frozen = frozen_of(weights)
+    trained = {name: value for name, value in weights.items() if name not in frozen}
+    if config.teacher.model:
+        trained |= initial_projection(load_model(config.teacher.model), config)
+    return Start(trained, frozen, weights_digest(frozen_of(given)) if frozen_of(given) else "")
 
 
 def given_weights(config: Config, classes: tuple[str, ...]) -> Weights:

@@ -21,6 +21,7 @@ from yolov1_jax.runtime.outputs import Outputs
 from yolov1_jax.runtime.storage import replacing
 from yolov1_jax.training.examples import ExampleSource
 from yolov1_jax.training.run_folder import RunFolder
+from yolov1_jax.training.teacher import PROJECTION
 from yolov1_jax.weights.model import DEFAULT_THRESHOLD, Model, Weights, for_prediction, in_backbone
 from yolov1_jax.weights.model_file import load_model, save_model
 from yolov1_jax.weights.pretrained import weights_source
@@ -91,6 +92,7 @@ class Results:
 
     def _model(self, average: Weights) -> Model:
         weights = self._frozen | jax.tree.map(np.array, jax.device_get(average))
+        weights.pop(PROJECTION, None)
         return Model(
             self._network.architecture,
             self._dataset.classes,

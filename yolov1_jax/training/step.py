@@ -11,14 +11,16 @@ import optax
 from jax import Array
 
 from yolov1_jax.config import Config, Optimizer
-from yolov1_jax.core.augment import Augment, Sample, random_augment, shuffle_objects
+from yolov1_jax.core.augment import MOSAIC_IMAGES, Augment, Sample, random_augment, shuffle_objects
 from yolov1_jax.core.loss import Loss, LossTerms, loss_terms
 from yolov1_jax.core.targets import encode_targets
+from yolov1_jax.models.head import CELL_FEATURES
 from yolov1_jax.models.network import Network
 from yolov1_jax.runtime.parallel import AXIS
 from yolov1_jax.training.optimizer import descent, learning_rate
 from yolov1_jax.training.state import State
-from yolov1_jax.weights.model import Weights, flatten, nest
+from yolov1_jax.training.teacher import imitation_loss
+from yolov1_jax.weights.model import Weights, flatten, fold_batch_norm, nest
 
 # What a step reports, as one array.
 METRICS = (*LossTerms._fields, "gradient_norm", "learning_rate")
@@ -27,7 +29,7 @@ METRICS = (*LossTerms._fields, "gradient_norm", "learning_rate")
 class Constants(NamedTuple):
     """Fixed for a run, but passed as arrays, so that runs can share one compiled step."""
 
-    frozen: Weights  # a frozen backbone; empty if there is none or its features are cached
+    frozen: Weights  # empty if nothing is frozen, or a frozen backbone's features are cached
     seed: Array
     steps_per_epoch: Array
     epochs: Array
@@ -39,31 +41,44 @@ class TrainStep:
     loss: Loss
     augment: Augment
     optimizer: Optimizer
+    teacher_weight: float = 0.0
+    frozen_backbone: bool = False
 
     @classmethod
     def of(cls, network: Network, config: Config) -> "TrainStep":
-        return cls(network, config.loss, config.augment, config.optimizer)
+        network = network.clone(backend=dataclasses.replace(network.backend, axis_name=AXIS))
+        settings = config.loss, config.augment, config.optimizer
+        return cls(network, *settings, config.teacher.weight, config.backbone.frozen)
 
     def __call__(self, state: State, constants: Constants, batch: Sample) -> tuple[State, Array]:
         """One update from this device's share of a batch of images or of packed features."""
-        grid = self.network.architecture.grid
+        grid, backend = self.network.architecture.grid, self.network.backend
         images = len(batch.image)
         augment_keys, shuffle_keys, dropout_keys = _keys(constants.seed, state.step, images)
         if batch.image.ndim == 4:
-            batch = random_augment(augment_keys, batch, self.augment, self.network.backend)
-        targets = encode_targets(*jax.vmap(shuffle_objects)(shuffle_keys, *batch[1:]), grid)
+            batch = self._augmented(augment_keys, batch)
+        objects = jax.vmap(shuffle_objects)(shuffle_keys, batch.boxes, batch.labels)
+        targets = encode_targets(*objects, grid)
 
         def objective(params: Weights) -> tuple[Array, tuple[Array, Weights]]:
             predictions, updated = self.network.apply(
-                nest(constants.frozen | params | state.batch_stats),
+                nest(fold_batch_norm(constants.frozen) | params | state.batch_stats),
                 batch.image,
                 dropout_keys,
-                train=not constants.frozen,
-                mutable="batch_stats",
+                train=True,
+                logits=True,
+                frozen_backbone=self.frozen_backbone,
+                mutable=["batch_stats", CELL_FEATURES],
+                rngs={"dropout": dropout_keys[0]},  # for a user's own backbone
             )
-            terms = jnp.stack(loss_terms(predictions, targets, grid, self.loss)).mean(axis=1)
+            terms = jnp.stack(loss_terms(predictions, targets, grid, self.loss, logits=True))
+            terms = terms.mean(axis=1)
+            total = terms.sum()
+            if batch.features is not None:
+                distance = imitation_loss(params, updated, batch.features, backend)
+                total += self.teacher_weight * distance
             statistics = flatten(dict(updated))
-            return terms.sum(), (terms, {name: statistics[name] for name in state.batch_stats})
+            return total, (terms, {name: statistics[name] for name in state.batch_stats})
 
         gradients, (terms, batch_stats) = jax.grad(objective, has_aux=True)(state.params)
         # Batch normalisation has already averaged its statistics over the devices.
@@ -79,6 +94,14 @@ class TrainStep:
         average = optax.incremental_update(params | batch_stats, state.average, 1 - decay)
         metrics = jnp.append(terms, jnp.stack([optax.tree.norm(gradients), rate]))
         return State(state.step + 1, params, batch_stats, optimizer, average), metrics
+
+    def _augmented(self, keys: Array, batch: Sample) -> Sample:
+        first = None
+        if self.augment.mosaic and len(keys) % MOSAIC_IMAGES:  # a mosaic spans devices
+            first = jax.lax.axis_index(AXIS) * len(keys)
+            batch = jax.lax.all_gather(batch, AXIS, tiled=True)
+        side = self.network.architecture.grid.size
+        return random_augment(keys, batch, self.augment, self.network.backend, first, side)
 
 
 @functools.cache

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from yolov1_jax.config import Head
-from yolov1_jax.core.grid import Cells, Grid
+from yolov1_jax.core.grid import Cell, Grid
 from yolov1_jax.errors import UserError
 from yolov1_jax.models.darknet import FAST, FULL, PRETRAINED_LAYERS, Layer
 from yolov1_jax.models.layers import BATCH_NORM_EPSILON
@@ -97,7 +97,7 @@ def output_order(grid: Grid) -> np.ndarray:
     ends = np.cumsum([cells * grid.classes, cells * grid.boxes])
     classes, confidences, boxes = jnp.split(jnp.arange(math.prod(grid.shape)), ends)
     boxes = boxes.reshape(cells, grid.boxes, 4)
-    named = Cells(
+    named = Cell(
         boxes[..., :2],
         boxes[..., 2:],
         confidences.reshape(cells, -1),

@@ -8,6 +8,7 @@ from flax import traverse_util
 
 from yolov1_jax.backends import Backend, Precision
 from yolov1_jax.errors import UserError
+from yolov1_jax.models.backbones import OWN_LAYERS
 from yolov1_jax.models.layers import BATCH_NORM_EPSILON, TRANSPOSED_KERNEL
 from yolov1_jax.models.network import Architecture, Variables
 
@@ -39,6 +40,11 @@ def in_backbone(name: str) -> bool:
     return name.split("/")[1] == "backbone"
 
 
+def is_users_own(name: str) -> bool:
+    """Whether a weight is of a registered backbone, whose layers are not ours to rearrange."""
+    return name.split("/")[1:3] == ["backbone", OWN_LAYERS]
+
+
 def backbone_of(weights: Weights) -> Weights:
     return {name: value for name, value in weights.items() if in_backbone(name)}
 
@@ -58,8 +64,10 @@ def fold_batch_norm(weights: Weights) -> Weights:
     for name in weights:
         if name.startswith("batch_stats/") and name.endswith("/norm/mean"):
             layer = name.removeprefix("batch_stats/").removesuffix("/norm/mean")
+            if is_users_own(name):
+                continue
             mean, variance = folded.pop(name), folded.pop(f"batch_stats/{layer}/norm/var")
-            deviation = np.sqrt(variance + BATCH_NORM_EPSILON)
+            deviation = (variance + BATCH_NORM_EPSILON) ** 0.5
             factor = folded.pop(f"params/{layer}/norm/scale") / deviation
             folded[f"params/{layer}/kernel"] = weights[f"params/{layer}/kernel"] * factor
             folded[f"params/{layer}/bias"] = folded.pop(f"params/{layer}/norm/bias") - mean * factor
@@ -70,6 +78,8 @@ def for_prediction(weights: Weights, backend: Backend) -> Variables:
     """Variables with no work left to do on them at each call: folded, in their final form."""
     prepared = fold_batch_norm(weights)
     for name in [name for name in prepared if name.endswith("/kernel")]:
+        if is_users_own(name):
+            continue
         kernel = prepared.pop(name)
         kernel = kernel.astype(backend.kernel_dtype(kernel.shape), copy=False)
         if backend.holds_transposed(kernel.shape):

@@ -40,6 +40,14 @@ def _convnext(tensors: Tensors) -> Weights:
     return weights
 
 
+def _mobilenet(tensors: Tensors) -> Weights:
+    weights = _conv_and_norm(tensors, "conv_stem", "bn1", "stem")
+    for stage, block, part in _matches(tensors, r"blocks\.(\d)\.(\d)(\.\w+|)\.conv\.weight"):
+        old, new = f"blocks.{stage}.{block}{part}", f"stage{stage}_{block}{part.replace('.', '/')}"
+        weights |= _conv_and_norm(tensors, f"{old}.conv", f"{old}.{'bn' if part else 'bn1'}", new)
+    return weights
+
+
 def _dinov2(tensors: Tensors) -> Weights:
     weights = _dense(tensors, "embeddings.patch_embeddings.projection", "patches")
     weights |= _norm(tensors, "layernorm", "norm")
@@ -63,6 +71,7 @@ def _dinov2(tensors: Tensors) -> Weights:
 CONVERTERS: dict[str, Callable[[Tensors], Weights]] = {
     "resnet": _resnet,
     "convnext": _convnext,
+    "mobilenet": _mobilenet,
     "dinov2": _dinov2,
 }
 
