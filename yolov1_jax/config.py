@@ -104,6 +104,7 @@ class Config:
     epochs: int = 135
     batch_size: int = 64  # over all devices
     image_size: int = 448
+    tile: int = 0  # train on crops of this side, in the images' own pixels; 0 for whole images
     seed: int = 0
     grid: Grid = Grid()  # its classes come from the data
     backbone: Backbone = Backbone()
@@ -135,6 +136,7 @@ class Config:
             0,
             "config",
             seed=self.seed,
+            tile=self.tile,
             cached_views=self.cached_views,
             checkpoint_seconds=self.checkpoint_seconds,
             cache_gigabytes=self.cache_gigabytes,

@@ -2,7 +2,10 @@
 
 from typing import Any
 
+import jax.numpy as jnp
 import numpy as np
+from functools import partial
+from yolov1_jax.core.grid import over_leading_axes
 
 from yolov1_jax import Grid, encode_targets
 from yolov1_jax.core import boxes
@@ -56,10 +59,10 @@ def accuracy(
 def two_boxes(predictions: np.ndarray, val: Examples, grid: Grid) -> dict[str, Any]:
     """In the cells that hold an object: the two boxes' overlap, and the objects that each wins."""
     targets = encode_targets(val.boxes, val.labels, grid)
-    matched = match(grid.to_planes(predictions), grid.to_planes(targets), grid)
-    predicted, truth = grid.split(predictions), grid.split(grid.from_planes(matched))
+    predicted = grid.split(jnp.asarray(predictions))
+    truth = over_leading_axes(partial(match, grid=grid), 3)(predicted, grid.split(targets))
     held = np.asarray(truth.confidences.sum(axis=-1) > 0)
-    pairs = np.asarray(grid.image_boxes(predicted))[held]
+    pairs = np.asarray(grid.cell_boxes(predicted))[held]
     overlaps = np.asarray(boxes.iou(pairs[:, 0], pairs[:, 1]))
     winners, sizes = (
         np.asarray(truth.confidences)[held].argmax(axis=-1),

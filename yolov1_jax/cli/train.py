@@ -73,7 +73,7 @@ def _config_and_dataset(
     if (more := len(dataset.problems) - _PROBLEMS_SHOWN) > 0:
         logger.warning("`yolov1 check %s` lists %d more problems.", shlex.quote(config.data), more)
     if base is None:
-        config = replace_fields(choose_recipe(dataset), changes)
+        config = choose_recipe(dataset, changes)
     if is_on_disk(config.data):  # `eval` must find the data from any folder
         config = dataclasses.replace(config, data=os.path.abspath(os.path.expanduser(config.data)))
     _describe(config)

@@ -85,7 +85,7 @@ def _encode_image(boxes: Array, labels: Array, grid: Grid) -> Array:
         )
         return grid.join(cell)
 
-    return jax.vmap(jax.vmap(encode_cell))(grid.corners)
+    return jax.vmap(jax.vmap(encode_cell))(jnp.asarray(grid.corners))
 
 
 def _both(xy: Array) -> Array:

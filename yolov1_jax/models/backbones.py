@@ -5,12 +5,17 @@ from dataclasses import dataclass
 from functools import partial
 
 import flax.linen as nn
+import jax
+from jax import Array
 
+from yolov1_jax.backends import Backend
+from yolov1_jax.errors import UserError
 from yolov1_jax.models import darknet, dinov2, mobilenet
 from yolov1_jax.models.convnext import ConvNeXt
 from yolov1_jax.models.resnet import ResNet
 
 OWN_LAYERS = "own"  # the name under which a registered backbone keeps its weights
+_PROBE_SIDE = 448
 
 
 @dataclass(frozen=True)
@@ -82,3 +87,38 @@ BACKBONES = {
     "dinov2_small": _dinov2(384, "facebook/dinov2-small"),
     "dinov2_base": _dinov2(768, "facebook/dinov2-base"),
 }
+
+
+class _Registered(nn.Module):
+    module: Callable[[], nn.Module]
+    backend: Backend
+
+    def setup(self) -> None:
+        setattr(self, OWN_LAYERS, self.module())
+
+    def __call__(self, x: Array, train: bool) -> list[Array]:
+        maps = getattr(self, OWN_LAYERS)(x, train=train)
+        return list(maps) if isinstance(maps, list | tuple) else [maps]
+
+
+def register_backbone(name: str, module: Callable[[], nn.Module]) -> None:
+    """Let configs and model files name your own backbone, in this process.
+
+    Args:
+      module: makes a Flax module, as its class does. That is called with `(images, train=...)`,
+        where the images are (N, H, W, 3) and normalised as for ImageNet. It returns a feature
+        map (N, H / stride, W / stride, channels), or a list of them from fine to coarse.
+    """
+    if name in BACKBONES and BACKBONES[name].family != OWN_LAYERS:
+        raise UserError(f"the backbone {name} is built in; register yours under another name")
+    build = partial(_Registered, module)
+    images = jax.ShapeDtypeStruct((1, _PROBE_SIDE, _PROBE_SIDE, 3), "float32")
+    initialise = partial(build(Backend()).init_with_output, train=False)
+    maps, _ = jax.eval_shape(initialise, jax.random.key(0), images)
+    if not all(x.ndim == 4 and x.shape[1] == x.shape[2] and _PROBE_SIDE % x.shape[1] == 0 for x in maps):
+        raise UserError(
+            f"the backbone {name} must return maps of shape (N, H / stride, W / stride, channels); "
+            f"for images of {images.shape} it gave {[x.shape for x in maps]}"
+        )
+    strides = tuple((_PROBE_SIDE // x.shape[1], x.shape[3]) for x in maps)
+    BACKBONES[name] = BackboneSpec(OWN_LAYERS, build, strides)

@@ -94,7 +94,11 @@ class Architecture:
 
 
 def _spec(name: str) -> BackboneSpec:
-    require_choice("backbone.name", name, tuple(BACKBONES))
+    if name not in BACKBONES:
+        raise UserError(
+            f"backbone.name must be one of {', '.join(BACKBONES)}; got {name!r}. For a backbone of "
+            "your own, call yolov1_jax.register_backbone in Python first."
+        )
     return BACKBONES[name]
 
 

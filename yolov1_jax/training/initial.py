@@ -1,19 +1,21 @@
 """The weights that a run starts from: random, pretrained or an earlier model's."""
 
+import dataclasses
 import logging
 from typing import NamedTuple
 
 import jax
 import numpy as np
 
+from yolov1_jax.backends import Backend
 from yolov1_jax.config import Config
 from yolov1_jax.errors import UserError
 from yolov1_jax.models.head import OUTPUT_LAYERS
-from yolov1_jax.models.network import Architecture, Network, blank_image, variable_shapes
+from yolov1_jax.models.network import Architecture, Network, Variables, blank_image, variable_shapes
 from yolov1_jax.training.features import weights_digest
 from yolov1_jax.training.teacher import initial_projection
 from yolov1_jax.weights import pretrained
-from yolov1_jax.weights.model import Weights, backbone_of, flatten, require_shapes
+from yolov1_jax.weights.model import Weights, backbone_of, flatten, nest, require_shapes
 from yolov1_jax.weights.model_file import load_model
 
 logger = logging.getLogger(__name__)
@@ -37,16 +39,23 @@ def starting_weights(config: Config, classes: tuple[str, ...], resuming: bool) -
         given, weights = {}, flatten(variable_shapes(architecture))
     else:
         given = given_weights(config, classes)
-        weights = complete(given, architecture, config.seed)
+        weights = complete(given, architecture, jax.random.key(config.seed))
     frozen = frozen_of(weights)
+    if not (given or resuming) and (frozen or config.optimizer.backbone_factor < 1):
+        logger.warning(
+            "%s has no pretrained weights, yet the config %s. To train it fully, set "
+            "backbone.frozen and backbone.frozen_stem to false, and optimizer.backbone_factor to 1.",
+            backbone.name,
+            "freezes random ones" if frozen else "lowers its learning rate",
+        )
     trained = {name: value for name, value in weights.items() if name not in frozen}
     if config.teacher.model:
         trained |= initial_projection(load_model(config.teacher.model), config)
     return Start(trained, frozen, weights_digest(frozen_of(given)) if frozen_of(given) else "")
 
 
-def given_weights(config: Config, classes: tuple[str, ...]) -> Weights:
-    """The initial weights that come from a file."""
+def given_weights(config: Config, classes: tuple[str, ...] | None) -> Weights:
+    """The initial weights that come from a file. Unnamed `classes` are compared by their count."""
     architecture = Architecture.of(config)
     shapes = flatten(variable_shapes(architecture))
     if config.init_from:
@@ -65,18 +74,31 @@ def given_weights(config: Config, classes: tuple[str, ...]) -> Weights:
     return weights
 
 
-def complete(given: Weights, architecture: Architecture, seed: int) -> Weights:
+def create_network(
+    config: Config, key: jax.Array, axis_name: str | None = None
+) -> tuple[Network, Variables]:
+    """The config's Flax module and its variables, pretrained where the config says so.
+
+    Under `pmap`, give its `axis_name` to share batch normalisation's statistics among devices.
+    """
+    backend = dataclasses.replace(Backend.fastest(config.precision), axis_name=axis_name)
+    network = Network(Architecture.of(config), backend)
+    weights = complete(given_weights(config, None), network.architecture, key)
+    return network, {"batch_stats": {}} | nest(jax.device_put(weights))
+
+
+def complete(given: Weights, architecture: Architecture, key: jax.Array) -> Weights:
     """`given`, and random weights for the rest, on the host."""
 
     def missing(key: jax.Array) -> Weights:
         weights = flatten(dict(Network(architecture).init(key, blank_image(architecture))))
         return {name: value for name, value in weights.items() if name not in given}
 
-    return given | jax.device_get(jax.jit(missing)(jax.random.key(seed)))
+    return given | jax.device_get(jax.jit(missing)(key))
 
 
 def _from_earlier_model(
-    source: str, architecture: Architecture, classes: tuple[str, ...], shapes: Weights
+    source: str, architecture: Architecture, classes: tuple[str, ...] | None, shapes: Weights
 ) -> Weights:
     earlier = load_model(source)
     if earlier.architecture.backbone != architecture.backbone:
@@ -90,6 +112,7 @@ def _from_earlier_model(
         if name in shapes and value.shape == shapes[name].shape
     }
     logger.info("Starting from %s.", source)
+    classes = classes or earlier.classes[: architecture.grid.classes]
     if earlier.classes != classes or earlier.architecture.output_units != architecture.output_units:
         outputs = tuple(f"params/head/{layer}/" for layer in OUTPUT_LAYERS)
         weights = {name: value for name, value in weights.items() if not name.startswith(outputs)}

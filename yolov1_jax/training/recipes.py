@@ -1,34 +1,120 @@
-"""The recipe that suits a user's dataset."""
+"""The recipe that suits a user's dataset and hardware."""
 
+import logging
 import math
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 import jax
+import numpy as np
 
-from yolov1_jax.config import Config, load_config, replace_fields
-from yolov1_jax.data.records import Dataset
+from yolov1_jax.config import Config, flatten_fields, load_config, replace_fields
+from yolov1_jax.data.crops import on_crops
+from yolov1_jax.data.records import Dataset, Record
+from yolov1_jax.models.network import Architecture
+from yolov1_jax.weights.model_file import load_model
+from yolov1_jax.weights.pretrained import weights_source
 
-# The work that a recipe plans for, in images. Two CPU cores get through it in under ten minutes.
+__all__ = ["change_config", "choose_recipe", "load_config"]
+logger = logging.getLogger(__name__)
+Fields = Mapping[str, Any]
+
+# The work that a recipe plans for, in images. Two CPU cores get through it in minutes.
 _CPU_FEATURE_IMAGES, _CPU_PASSES = 2000, 8000
+_FAST_CPU_PIXELS = 12_000 * 512**2
 _ACCELERATOR_PASSES = 40_000
-_MOST_VIEWS = 8
+_VIEWS = (3, 8)  # with fewer than three, none may be augmented
 _EPOCHS = (10, 200)
 _VALIDATIONS = 8
 _WARMUP_SHARE = 0.04
 _BACKBONE_FACTOR = 0.01
+_FAST_SIZES, _FAST_CELL = (320, 512), 16  # pixels
+_CELLS_PER_OBJECT_IN_A_TILE = 2.5
 
 
-def choose_recipe(dataset: Dataset) -> Config:
-    """`configs/custom.py`, sized to the hardware and the number of images."""
-    recipe, records = load_config("custom"), dataset.splits.get("train", [])
-    images, devices = max(len(records), 1), jax.device_count()
-    changes: dict[str, object] = {"batch_size": math.lcm(recipe.batch_size, devices)}
-    if jax.default_backend() == "cpu":
-        epochs = _CPU_PASSES // images
-        changes["cached_views"] = min(max(_CPU_FEATURE_IMAGES // images, 1), _MOST_VIEWS)
+def choose_recipe(dataset: Dataset, changes: Fields, fast: bool | None = None) -> Config:
+    """A shipped recipe, sized to the data and the hardware. The user's `changes` come first.
+
+    Each step derives its fields from those before it, as the user may have changed them.
+    """
+    records = dataset.splits.get("train", [])
+    earlier = load_model(str(changes["init_from"])) if changes.get("init_from") else None
+    if fast is None:
+        fast = bool(earlier and earlier.architecture.head.separable)
+    config = load_config("custom_fast" if fast else "custom")
+
+    def derive(fields: Fields) -> Config:
+        return replace_fields(config, {**fields, **changes})
+
+    config = derive({"batch_size": math.lcm(config.batch_size, jax.device_count())})
+    if earlier:
+        config = derive(_network_fields(earlier.architecture) | {"tile": earlier.tile})
     else:
-        epochs = _ACCELERATOR_PASSES // images
-        changes |= {"backbone.frozen": False, "optimizer.backbone_factor": _BACKBONE_FACTOR}
-    epochs = min(max(epochs, _EPOCHS[0]), _EPOCHS[1])
-    changes |= {"epochs": epochs, "eval_every": epochs // _VALIDATIONS}
-    changes["optimizer.warmup_epochs"] = epochs * _WARMUP_SHARE
-    return replace_fields(recipe, changes)
+        config = derive({"tile": _tile(records, _FAST_SIZES[1] if fast else config.image_size)})
+    if fast and not earlier:
+        config = derive({"image_size": _fast_size(records, config.tile)})
+        config = derive({"grid.size": config.image_size // _FAST_CELL})
+
+    images = max(len(on_crops(records, config.tile)), 1)
+    if jax.default_backend() != "cpu":
+        passes = _ACCELERATOR_PASSES
+        if not fast:
+            config = derive({"backbone.frozen": False, "optimizer.backbone_factor": _BACKBONE_FACTOR})
+    elif fast:
+        passes = _FAST_CPU_PIXELS // config.image_size**2
+    else:
+        passes = _CPU_PASSES
+        config = derive({"cached_views": int(np.clip(_CPU_FEATURE_IMAGES // images, *_VIEWS))})
+    config = derive({"epochs": int(np.clip(passes // images, *_EPOCHS))})
+    schedule = {
+        "eval_every": max(config.epochs // _VALIDATIONS, 1),
+        "optimizer.warmup_epochs": config.epochs * _WARMUP_SHARE,
+    }
+    return change_config(derive(schedule), changes)
+
+
+def change_config(config: Config, changes: Fields) -> Config:
+    """`replace_fields`, but what protects pretrained weights goes when the changes remove them."""
+    changed = replace_fields(config, changes)
+    Architecture.of(changed)  # refuses an unknown backbone
+    if changed.init_from or weights_source(changed.backbone):
+        return changed
+    if not any(name in changes for name in ("backbone.name", "backbone.weights", "init_from")):
+        return changed
+    logger.info("%s has no pretrained weights here, so it starts at random.", changed.backbone.name)
+    whole = {
+        "backbone.frozen": False,
+        "backbone.frozen_stem": False,
+        "head_only_file": False,
+        "optimizer.backbone_factor": 1,
+    }
+    return replace_fields(changed, whole | dict(changes))
+
+
+def _network_fields(earlier: Architecture) -> dict[str, Any]:
+    kept = ("image_size", "grid.", "head.")
+    fields = {name: x for name, x in flatten_fields(earlier).items() if name.startswith(kept)}
+    return fields | {"backbone.name": earlier.backbone, "backbone.stages": earlier.stages}
+
+
+def _object_sides(records: Sequence[Record], tile: int = 0) -> np.ndarray:
+    """The root of each object's area, as a share of its image or tile."""
+    sides = [
+        np.sqrt(np.prod(record.boxes[:, 2:] - record.boxes[:, :2], axis=1))
+        for record in on_crops(records, tile, with_whole=False)
+    ]
+    return np.concatenate(sides) if any(map(len, sides)) else np.ones(1)
+
+
+def _fast_size(records: Sequence[Record], tile: int) -> int:
+    """The least at which nineteen objects in twenty are as large as a cell."""
+    wanted = _FAST_CELL / np.quantile(_object_sides(records, tile), 0.05)
+    return int(np.clip(math.ceil(wanted / 32) * 32, *_FAST_SIZES))
+
+
+def _tile(records: Sequence[Record], image_size: int) -> int:
+    """0, unless most objects would be smaller than a cell and the images have pixels to spare."""
+    share, cell = np.median(_object_sides(records)), _FAST_CELL / image_size
+    side = np.median([math.sqrt(record.width * record.height) for record in records] or 0)
+    tile = max(round(side * share / (_CELLS_PER_OBJECT_IN_A_TILE * cell)), image_size)
+    return tile if share < cell and side >= 1.5 * tile else 0

@@ -75,7 +75,7 @@ class TrainStep:
             terms = terms.mean(axis=1)
             total = terms.sum()
             if batch.features is not None:
-                distance = imitation_loss(params, updated, batch.features, backend)
+                distance = imitation_loss(params, dict(updated), batch.features, backend)
                 total += self.teacher_weight * distance
             statistics = flatten(dict(updated))
             return total, (terms, {name: statistics[name] for name in state.batch_stats})

@@ -71,6 +71,6 @@ def imitation_loss(params: Weights, shown: Variables, wanted: Array, backend: Ba
 
 @partial(jax.jit, static_argnums=0)
 def _as_bytes(network: Network, variables: Variables, images: Array) -> Array:
-    (features,) = network.apply(variables, images, method=Network.features)
+    features = jnp.asarray(network.apply(variables, images, method=Network.features)[0])
     steps = jax.nn.standardize(features.astype(jnp.float32)) * _STEPS_PER_DEVIATION
     return jnp.clip(steps.round() + 128, 0, 255).astype(jnp.uint8)

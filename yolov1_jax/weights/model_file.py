@@ -104,7 +104,7 @@ def _read(path: epath.Path) -> Model:
     try:
         model = _described_model(description, weights)
         _require_fit(model, head_only="backbone" in description)
-        if "crc32" in description and description["crc32"] != _crc32(weights):
+        if description["crc32"] != _crc32(weights):
             raise UserError("its weights are damaged; copy or download it again")
         if "backbone" in description:
             file = _verified_backbone(description["backbone"])

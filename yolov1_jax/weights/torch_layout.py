@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator
 import numpy as np
 
 from yolov1_jax.models import dinov2
+from yolov1_jax.models.backbones import OWN_LAYERS
 from yolov1_jax.weights.model import Weights
 
 Tensors = dict[str, np.ndarray]
@@ -71,6 +72,9 @@ def _dinov2(tensors: Tensors) -> Weights:
 CONVERTERS: dict[str, Callable[[Tensors], Weights]] = {
     "resnet": _resnet,
     "convnext": _convnext,
+    OWN_LAYERS: lambda tensors: {
+        name.replace("/", f"/backbone/{OWN_LAYERS}/", 1): value for name, value in tensors.items()
+    },
     "mobilenet": _mobilenet,
     "dinov2": _dinov2,
 }
