@@ -22,7 +22,9 @@ image.imshow(read_square(record.image, 448)[0], extent=(0, grid.size, grid.size,
 image.grid(color="white", alpha=0.4)
 image.set(xlabel="column", ylabel="row", title="An object belongs to its centre's cell")
 for row, column in held:
-    left, top, right, bottom = grid.cell_boxes(cells)[row, column, 0] * grid.size + np.tile((column, row), 2)
+    left, top, right, bottom = grid.cell_boxes(cells)[row, column, 0] * grid.size + np.tile(
+        (column, row), 2
+    )
     image.add_patch(Rectangle((column, row), 1, 1, color="red", alpha=0.45))
     image.add_patch(Rectangle((left, top), right - left, bottom - top, fill=False, color="white"))
     image.plot((left + right) / 2, (top + bottom) / 2, "k.")

@@ -12,6 +12,8 @@ if TYPE_CHECKING:
     from yolov1_jax.errors import UserError
     from yolov1_jax.inference.detections import Detections
     from yolov1_jax.inference.detector import Detector
+    from yolov1_jax.models.backbones import register_backbone
+    from yolov1_jax.training.initial import create_network
 
 __all__ = [
     "Detections",
@@ -20,11 +22,13 @@ __all__ = [
     "Loss",
     "LossTerms",
     "UserError",
+    "create_network",
     "decode_predictions",
     "encode_targets",
     "load_config",
     "loss_terms",
     "nms",
+    "register_backbone",
     "yolo_loss",
 ]
 
@@ -36,11 +40,13 @@ _MODULES = {
     "Loss": "core.loss",
     "LossTerms": "core.loss",
     "UserError": "errors",
+    "create_network": "training.initial",
     "decode_predictions": "core.grid",
     "encode_targets": "core.targets",
     "load_config": "config",
     "loss_terms": "core.loss",
     "nms": "core.nms",
+    "register_backbone": "models.backbones",
     "yolo_loss": "core.loss",
 }
 

@@ -1,14 +1,14 @@
 """What is measured on one trained variant."""
 
+from functools import partial
 from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
-from functools import partial
-from yolov1_jax.core.grid import over_leading_axes
 
 from yolov1_jax import Grid, encode_targets
 from yolov1_jax.core import boxes
+from yolov1_jax.core.grid import over_leading_axes
 from yolov1_jax.core.matching import match
 from yolov1_jax.data.records import Dataset
 from yolov1_jax.evaluation import metrics

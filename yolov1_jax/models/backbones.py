@@ -115,7 +115,9 @@ def register_backbone(name: str, module: Callable[[], nn.Module]) -> None:
     images = jax.ShapeDtypeStruct((1, _PROBE_SIDE, _PROBE_SIDE, 3), "float32")
     initialise = partial(build(Backend()).init_with_output, train=False)
     maps, _ = jax.eval_shape(initialise, jax.random.key(0), images)
-    if not all(x.ndim == 4 and x.shape[1] == x.shape[2] and _PROBE_SIDE % x.shape[1] == 0 for x in maps):
+    if not all(
+        x.ndim == 4 and x.shape[1] == x.shape[2] and _PROBE_SIDE % x.shape[1] == 0 for x in maps
+    ):
         raise UserError(
             f"the backbone {name} must return maps of shape (N, H / stride, W / stride, channels); "
             f"for images of {images.shape} it gave {[x.shape for x in maps]}"

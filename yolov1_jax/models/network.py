@@ -13,7 +13,7 @@ from yolov1_jax.backends import Backend
 from yolov1_jax.config import Config, Head
 from yolov1_jax.core.grid import Cell, Grid
 from yolov1_jax.core.loss import ROOT_DEGREES
-from yolov1_jax.errors import UserError, require_choice
+from yolov1_jax.errors import UserError
 from yolov1_jax.models.backbones import BACKBONES, BackboneSpec
 from yolov1_jax.models.head import GridHead
 

@@ -59,7 +59,9 @@ def choose_recipe(dataset: Dataset, changes: Fields, fast: bool | None = None) -
     if jax.default_backend() != "cpu":
         passes = _ACCELERATOR_PASSES
         if not fast:
-            config = derive({"backbone.frozen": False, "optimizer.backbone_factor": _BACKBONE_FACTOR})
+            config = derive(
+                {"backbone.frozen": False, "optimizer.backbone_factor": _BACKBONE_FACTOR}
+            )
     elif fast:
         passes = _FAST_CPU_PIXELS // config.image_size**2
     else:
