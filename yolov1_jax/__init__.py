@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from yolov1_jax.core.loss import Loss, LossTerms, loss_terms, yolo_loss
     from yolov1_jax.core.nms import nms
     from yolov1_jax.core.targets import encode_targets
+    from yolov1_jax.data.load import load_dataset
     from yolov1_jax.errors import UserError
     from yolov1_jax.inference.detections import Detections
     from yolov1_jax.inference.detector import Detector
@@ -26,6 +27,7 @@ __all__ = [
     "decode_predictions",
     "encode_targets",
     "load_config",
+    "load_dataset",
     "loss_terms",
     "nms",
     "register_backbone",
@@ -44,6 +46,7 @@ _MODULES = {
     "decode_predictions": "core.grid",
     "encode_targets": "core.targets",
     "load_config": "config",
+    "load_dataset": "data.load",
     "loss_terms": "core.loss",
     "nms": "core.nms",
     "register_backbone": "models.backbones",

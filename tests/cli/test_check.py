@@ -1,3 +1,4 @@
+import argparse
 import json
 import os
 import subprocess
@@ -8,6 +9,8 @@ import pytest
 from PIL import Image
 
 from yolov1_jax import cli
+from yolov1_jax.cli.data_option import add_data_option
+from yolov1_jax.data.images import read_image
 
 
 @pytest.fixture
@@ -23,7 +26,7 @@ def pets(tmp_path, monkeypatch):
     for name, text in labels.items():
         (root / name).parent.mkdir(parents=True, exist_ok=True)
         (root / f"{name}.txt").write_text(text)
-        Image.new("RGB", (80, 60), "grey").save(root / f"{name}.bmp")
+        Image.new("RGB", (80, 60), (120 + len(name),) * 3).save(root / f"{name}.bmp")
     (root / "train/cut.bmp").write_bytes((root / "train/a.bmp").read_bytes()[:5000])
     (root / "classes.txt").write_text("cat\n[/bold]:dog:")
     return root
@@ -41,7 +44,7 @@ def test_json_holds_counts_problems_and_the_grids_share(pets, capsys):
     ]
     shares = {(row["size"], row["per_cell"]): row["share"] for row in found["grid"]}
     assert (shares[7, 1], shares[10, 1], shares[14, 1], shares[7, 2]) == (0.8, 0.8, 1, 1)
-    red, green, _ = np.asarray(Image.open(found["samples"]), int).T
+    red, green, _ = read_image(found["samples"])[0].astype(int).T
     assert np.abs(red - green).max() > 100  # coloured boxes on grey images
 
 
@@ -86,6 +89,36 @@ def test_no_place_for_the_samples_does_not_fail_the_dataset(pets, capsys):
     out, err = capsys.readouterr()
     assert json.loads(out)["samples"] is None
     assert "samples were not saved" in err
+
+
+def test_samples_replace_only_earlier_samples_of_the_same_dataset(pets, capsys):
+    for _ in range(2):
+        assert cli.main(["check", "pets", "--json"]) == 0
+        sheet = pets.parent / json.loads(capsys.readouterr().out)["samples"]
+    sheet.write_bytes(b"my own")
+    assert cli.main(["check", "pets"]) == 0
+    assert "pets.jpg has been changed" in capsys.readouterr().err
+    assert cli.main(["check", "pets", "--out", "runs/check"]) == 1
+    assert sheet.read_bytes() == b"my own"
+
+
+def test_several_folders_are_checked_as_one(pets, capsys):
+    more = pets.with_name("more")
+    more.mkdir()
+    Image.new("RGB", (8, 8)).save(more / "a.png")
+    (more / "a.txt").write_text("0 .5 .5 .5 .5\n1 .4 .4 .2 .2")
+    (more / "classes.txt").write_text("bird\ncat")
+    assert cli.main(["check", "pets", "more", "--json"]) == 0
+    counts = json.loads(capsys.readouterr().out)["splits"]["train"]["classes"]
+    assert counts == {"cat": 3, "[/bold]:dog:": 1, "bird": 1}
+    assert cli.main(["check", "pets", "more", "--out", "more/here"]) == 1
+
+
+def test_a_second_data_option_joins_the_first():
+    parser = argparse.ArgumentParser()
+    add_data_option(parser, "")
+    words = ["--data", "a", "tfds:voc", "--data=c"]
+    assert parser.parse_args(words).data == os.pathsep.join(["a", "tfds:voc", "c"])
 
 
 def test_pillow_does_not_warn_of_images_within_our_limit(pets, monkeypatch, recwarn):

@@ -1,3 +1,4 @@
+import hashlib
 import json
 
 import pytest
@@ -18,7 +19,9 @@ class Files:
             path = self.root / name
             path.parent.mkdir(parents=True, exist_ok=True)
             if isinstance(content, tuple):
-                Image.new("RGB", content, "teal").save(path)
+                # Each is unlike the others, and the same in every format of labels.
+                colour = tuple(hashlib.sha256(name.encode()).digest()[:3])
+                Image.new("RGB", content, colour).save(path)
             else:
                 content = json.dumps(content) if isinstance(content, dict) else content
                 path.write_bytes(content.encode() if isinstance(content, str) else content)

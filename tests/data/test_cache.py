@@ -8,8 +8,8 @@ from PIL import Image
 
 from yolov1_jax.data import cache
 from yolov1_jax.data.load import load_dataset
+from yolov1_jax.data.records import pad_objects
 from yolov1_jax.errors import UserError
-from yolov1_jax.training.examples import pad_objects
 
 
 @pytest.fixture(autouse=True)
@@ -24,7 +24,7 @@ def data(tmp_path):
     for split in ("train", "val"):
         (tmp_path / "data" / split).mkdir(parents=True)
         for name in ("red", "blue"):
-            Image.new("RGB", (9, 7), name).save(tmp_path / f"data/{split}/{name}.bmp")
+            Image.new("RGB", (9, len(split)), name).save(tmp_path / f"data/{split}/{name}.bmp")
             (tmp_path / f"data/{split}/{name}.txt").write_text("0 0.5 0.5 0.5 0.5\n")
     (tmp_path / "data/classes.txt").write_text("thing\n")
     return tmp_path / "data"
@@ -57,7 +57,7 @@ def test_edits_show_even_if_size_and_date_are_the_same(data):
     image = data / "train/red.bmp"
     before = image.stat()
     while image.stat().st_ctime_ns == before.st_ctime_ns:  # the clock ticks coarsely
-        Image.new("RGB", (9, 7), "lime").save(image)
+        Image.new("RGB", (9, 5), "lime").save(image)
         os.utime(image, ns=(before.st_atime_ns, before.st_mtime_ns))
     (data / "train/red.txt").write_text("0 0.25 0.5 0.5 0.5\n")
     assert colours(cache.image_rows(records(data), 4, 1e6)) == [[0, 0, 255], [0, 255, 0]]

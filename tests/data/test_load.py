@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
+import yolov1_jax as yolo
 from yolov1_jax.data.load import load_dataset
 from yolov1_jax.errors import UserError
 
@@ -71,6 +72,40 @@ def test_a_converted_copy_is_mentioned_and_not_doubled(files):
 def test_what_is_no_dataset_gets_its_cause(files, content, spec, cause):
     with pytest.raises(UserError, match=cause):
         files.load(content, spec)
+
+
+def test_batches_hold_each_image_once_with_its_own_objects(files):
+    for number in range(5):
+        xml = files.xml(*[CAT] * (number == 0), ("dog", 1, 1, 20 * (number + 1), 50))
+        files.write({f"train/{number}.png": SIZE, f"train/{number}.xml": xml})
+        Image.new("RGB", SIZE, (number, 0, 0)).save(files.root / f"train/{number}.png")
+    hard = files.xml((*CAT, "<difficult>1</difficult>"))
+    dataset = yolo.load_dataset(files.write({"val/v.png": SIZE, "val/v.xml": hard}))
+
+    def epoch(seed):
+        batches = list(dataset.batches("train", batch_size=2, image_size=8, seed=seed))
+        assert [batch.images.shape for batch in batches] == [(n, 8, 8, 3) for n in (2, 2, 1)]
+        images, boxes, labels = map(np.concatenate, zip(*batches, strict=True))
+        order = images[:, 0, 0, 0].tolist()
+        assert labels.tolist() == [[1, -1] if number else [0, 1] for number in order]
+        np.testing.assert_allclose(boxes[labels == 1], [[0, 0, (n + 1) / 10, 0.5] for n in order])
+        return order
+
+    assert sorted(epoch(0)) == [0, 1, 2, 3, 4] and epoch(0) == epoch(0) != epoch(1)
+    assert next(dataset.batches("val", batch_size=2, image_size=8)).labels.tolist() == [[-1]]
+    with pytest.raises(UserError, match="It has train, val"):
+        dataset.batches("test", batch_size=2, image_size=8)
+
+
+def test_pages_that_are_not_read_are_named(files):
+    files.write({"a.xml": files.xml(CAT), "b.xml": files.xml(CAT), "b.pdf": "%PDF-1.7"})
+    page = Image.new("RGB", SIZE)
+    page.save(files.root / "a.tif", save_all=True, append_images=[page])
+    messages = {os.path.basename(p.file): p.message for p in files.load({}).problems}
+    assert "several pages" in messages["a.tif"] and "1 PDF files" in messages["dataset"]
+    (files.root / "a.tif").unlink()
+    with pytest.raises(UserError, match="PDF"):
+        files.load({})
 
 
 def unpack(shared, name, folder):

@@ -27,7 +27,9 @@ OBJECTS = st.builds(
     spans(HEIGHT),
 )
 IMAGES = st.dictionaries(
-    st.sampled_from(["1", "b.2", "图 3", "test_4"]), st.lists(OBJECTS, max_size=4), min_size=1
+    st.sampled_from(["1", "b.2", "图 3", "test_4"]),
+    st.lists(OBJECTS, max_size=4, unique=True),
+    min_size=1,
 ).filter(lambda images: any(images.values()))
 
 

@@ -1,33 +1,110 @@
-import numpy as np
+import os
+import shutil
+
 import pytest
 
-from yolov1_jax.data.records import Record
-from yolov1_jax.data.splits import choose_splits, split_of_name, with_validation
+from yolov1_jax.data.assemble import choose_splits
+from yolov1_jax.data.load import load_dataset
+from yolov1_jax.data.names import split_of_name
+from yolov1_jax.data.spec import absolute_spec, datasets_in
+from yolov1_jax.errors import UserError
+
+ROW = "0 .5 .5 .5 .5"
 
 
-def held_out(ids):
-    one = np.zeros((1, 4)), np.zeros(1, np.int32), np.zeros(1, bool)
-    splits = with_validation({"train": [Record(name, None, 1, 1, *one) for name in ids]}, [])
-    assert sorted(r.id for records in splits.values() for r in records) == sorted(ids)
-    assert splits["train"]
-    return {record.id for record in splits.get("val", [])}
+def photos(names, seeds=None):
+    """Labelled images of one file size, which are identical where their seeds are."""
+    content = {}
+    for name, seed in zip(names, seeds or names, strict=True):
+        content[f"{name}.pgm"] = b"P5 8 4 255 " + str(seed).encode().ljust(32)
+        content[f"{name}.txt"] = ROW
+    return content
 
 
-def test_made_up_validation_survives_reordering_and_new_images():
-    ids = [f"photo{number}" for number in range(1000)]
-    val = held_out(ids)
-    assert 160 < len(val) < 240
-    assert held_out(ids[:500][::-1]) == val & set(ids[:500])
+def seeds(dataset):
+    return {
+        split: sorted(record.image.read_bytes()[11:].decode().strip() for record in records)
+        for split, records in dataset.splits.items()
+    }
 
 
-def test_augmented_copies_of_a_photo_stay_together():
-    val = held_out([f"{photo}_jpg.rf.{copy}" for photo in range(50) for copy in "abc"])
+def test_no_image_changes_sides_when_files_are_added_renamed_or_moved(files, tmp_path):
+    monday = [f"monday/{number:04}" for number in range(200)]
+    first = files.load(photos(monday))
+    val = seeds(first)["val"]
+    assert first.made_validation and 25 < len(val) < 55
+    files.write(photos([name.replace("monday", "tuesday") for name in monday[:50]]))
+    files.write(photos([f"copies/{number}" for number in range(30)], monday[:30]))
+    (files.root / "monday").rename(files.root / "week 1")
+    later = seeds(load_dataset(files.root.rename(tmp_path / "moved")))
+    assert {seed for seed in later["val"] if "monday" in seed} == set(val)
+    assert not set(later["val"]) & set(later["train"])
+    assert len(later["val"] + later["train"]) == 280
+
+
+def test_augmented_copies_of_a_photo_stay_together(files):
+    dataset = files.load(
+        photos([f"{photo}_jpg.rf.{copy}" for photo in range(20) for copy in "abc"])
+    )
+    val = seeds(dataset)["val"]
     assert len(val) == 3 * len({name[:-1] for name in val})
 
 
 @pytest.mark.parametrize("count", range(1, 6))
-def test_a_tiny_dataset_keeps_both_sides(count):
-    assert bool(held_out([str(number) for number in range(count)])) == (count > 1)
+def test_a_tiny_dataset_keeps_both_sides(files, count):
+    dataset = files.load(photos([str(number) for number in range(count)]))
+    assert list(dataset.splits) == ["train", "val"][:count]
+
+
+@pytest.mark.parametrize(
+    ("given", "expected"),
+    [
+        ({"train": "aab", "val": "ac"}, {"train": "b", "val": "ac"}),
+        ({"train": "ab", "val": "c", "test": "ad"}, {"train": "b", "val": "c", "test": "ad"}),
+        ({"train": "a", "val": "bc", "test": "cd"}, {"train": "a", "val": "b", "test": "cd"}),
+        ({"train": "a", "val": "b", "test": "b"}, {"train": "a", "val": "b"}),
+        ({"train": "ab", "val": "abc"}, {"train": "ab", "val": "c"}),
+        ({"train": "aa", "val": "a"}, {"train": "aa", "val": "a"}),
+    ],
+)
+def test_identical_images_are_named_and_stay_in_one_split(files, given, expected):
+    for split, letters in given.items():
+        files.write(photos([f"{split}/{split}-x{n}" for n in range(len(letters))], letters))
+    dataset = files.load({})
+    assert {split: "".join(found) for split, found in seeds(dataset).items()} == expected
+    assert dataset.problems and all("identical" in p.message for p in dataset.problems)
+    assert not dataset.made_validation
+
+
+def test_a_val_that_copies_all_of_train_is_replaced(files):
+    names = [f"{split}/{letter}" for split in ("train", "val") for letter in "abcd"]
+    dataset = files.load(photos(names, "abcd" * 2))
+    assert dataset.made_validation
+    assert sorted(seeds(dataset)["train"] + seeds(dataset)["val"]) == list("abcd")
+
+
+def test_folders_join_by_class_name_without_a_leak(files):
+    files.write(photos(["old/train/1", "old/val/2", "old/test/3"], "abc"))
+    files.write(photos(["new/1", "new/2", "new/3"], "dbc"))
+    files.write({"old/classes.txt": "cat\ndog", "new/classes.txt": "dog\nbird"})
+    folders = [files.root / "old", str(files.root / "new")]
+    for spec in (folders, os.pathsep.join(map(str, folders)), [*folders, folders[0]]):
+        dataset = load_dataset(spec)
+        assert dataset.classes == ("cat", "dog", "bird")
+        assert seeds(dataset) == {"train": ["a", "d"], "val": ["b"], "test": ["c"]}
+        assert [files.objects(dataset)[name][0][0] for name in ("1", "new/1")] == ["cat", "dog"]
+    shutil.rmtree(folders[1])
+    with pytest.raises(UserError, match="new does not exist"):
+        load_dataset(folders)
+
+
+@pytest.mark.skipif(os.pathsep != ":", reason="no name holds a colon on Windows")
+def test_a_colon_in_a_name_separates_nothing(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    os.mkdir("10:30")
+    spec = "tfds:voc/2007:10:30:shapes:tfds:voc:gs://bucket"
+    assert datasets_in(spec) == ["tfds:voc/2007", "10:30", "shapes", "tfds:voc", "gs://bucket"]
+    assert absolute_spec(spec) == spec.replace("10:30", str(tmp_path / "10:30"))
 
 
 @pytest.mark.parametrize(

@@ -4,6 +4,7 @@ import argparse
 import dataclasses
 import json
 import logging
+import os
 import re
 import tempfile
 from collections import Counter
@@ -16,9 +17,11 @@ from rich.box import SIMPLE
 from rich.console import Console
 from rich.table import Table
 
+from yolov1_jax.cli.data_option import JoinDatasets
 from yolov1_jax.data.images import read_image
-from yolov1_jax.data.load import lies_inside, load_dataset, typed_spec
+from yolov1_jax.data.load import load_dataset
 from yolov1_jax.data.records import Dataset
+from yolov1_jax.data.spec import absolute_spec, datasets_in, lies_inside
 from yolov1_jax.data.summary import (
     choose_samples,
     count_objects,
@@ -27,6 +30,7 @@ from yolov1_jax.data.summary import (
 )
 from yolov1_jax.errors import UserError
 from yolov1_jax.inference.drawing import contact_sheet, draw_boxes
+from yolov1_jax.runtime.outputs import Outputs
 
 logger = logging.getLogger(__name__)
 
@@ -36,23 +40,33 @@ ENOUGH_HELD = 0.98
 SAMPLES = 16
 SAMPLE_SIZE = 400
 PROBLEMS_OF_A_KIND = 20
+NAME_LENGTH = 60  # characters of four bytes still fit a file's name
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("path", type=typed_spec, help="a folder, its data.yaml or COCO file, or tfds:voc")
+    add(
+        "path", nargs="+", action=JoinDatasets, help="folders, data.yaml or COCO files, or tfds:voc"
+    )
     add("--encoding", help="of annotation files that are not UTF-8, such as gbk")
     add("--out", type=Path, help="folder for the samples (default: runs/check)")
     add("--json", action="store_true", help="print the findings as JSON")
 
 
 def run(args: argparse.Namespace) -> int:
-    dataset = without_damaged_images(load_dataset(args.path, encoding=args.encoding))
+    outputs = Outputs(_sheet_folder(args), "check")
+    dataset = load_dataset(args.path, encoding=args.encoding)
+    name, sources = f"{dataset.name[:NAME_LENGTH]}.jpg", datasets_in(absolute_spec(args.path))
+    if args.out:
+        outputs.require_replaceable(name, sources)
+    dataset = without_damaged_images(dataset)
     findings = _describe(dataset)
     try:
-        findings["samples"] = str(_save_samples(dataset, _sheet_folder(args)))
-    except OSError as error:  # the status speaks of the dataset alone
-        logger.warning("The samples were not saved (%s). Give a writable --out.", error)
+        with outputs.writing(name, sources, kind="drawing") as path:
+            _draw_samples(dataset).save(os.fspath(path), "JPEG", quality=90)
+        findings["samples"] = os.fspath(outputs.folder / name)
+    except (OSError, UserError) as error:  # the status speaks of the dataset alone
+        logger.warning("The samples were not saved: %s", error)
         findings["samples"] = None
     if args.json:
         print(json.dumps(findings))
@@ -98,7 +112,7 @@ def _sheet_folder(args: argparse.Namespace) -> Path:
     return Path(tempfile.mkdtemp(prefix="yolov1-check-"))
 
 
-def _save_samples(dataset: Dataset, folder: Path) -> Path:
+def _draw_samples(dataset: Dataset) -> Image.Image:
     images = []
     for record in choose_samples([r for rs in dataset.splits.values() for r in rs], SAMPLES):
         assert record.image is not None
@@ -108,10 +122,7 @@ def _save_samples(dataset: Dataset, folder: Path) -> Path:
         names = [dataset.classes[label] for label in record.labels]
         boxes = record.boxes * np.tile(image.size, 2)
         images.append(draw_boxes(np.asarray(image), boxes, record.labels, names))
-    folder.mkdir(parents=True, exist_ok=True)
-    path = folder / f"{dataset.name}.jpg"
-    contact_sheet(images, cell=SAMPLE_SIZE).save(path, quality=90)
-    return path
+    return contact_sheet(images, cell=SAMPLE_SIZE)
 
 
 def _show(dataset: Dataset, findings: dict[str, Any]) -> None:

@@ -12,7 +12,8 @@ from typing import TYPE_CHECKING
 
 from etils import epath
 
-from yolov1_jax.data.load import lies_inside, load_dataset, typed_spec
+from yolov1_jax.cli.data_option import add_data_option
+from yolov1_jax.data.load import lies_inside, load_dataset
 from yolov1_jax.data.records import Dataset
 from yolov1_jax.errors import UserError
 from yolov1_jax.evaluation import comp4, metrics
@@ -31,9 +32,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     source.add_argument("--model", help="a bundled name, a run folder or a model file")
     source.add_argument("--detections", metavar="DIR", help="a folder of comp4 result files")
     parser.add_argument("--workdir", metavar="RUN", help="the run, if not in its default place")
-    parser.add_argument(
-        "--data", type=typed_spec, help="a folder or tfds:NAME (default: the run's)"
-    )
+    add_data_option(parser, "folders or tfds:NAME (default: the run's)")
     parser.add_argument("--split", help="train, val or test (default: test if labelled, else val)")
     parser.add_argument("--encoding", help="of annotation files that are not UTF-8, such as gbk")
     parser.add_argument(

@@ -5,7 +5,8 @@ import importlib.util
 import logging
 from pathlib import Path
 
-from yolov1_jax.data.load import load_dataset, typed_spec
+from yolov1_jax.cli.data_option import add_data_option
+from yolov1_jax.data.load import load_dataset
 from yolov1_jax.errors import UserError
 from yolov1_jax.export.program import Program
 from yolov1_jax.export.stablehlo import to_stablehlo
@@ -25,7 +26,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--threshold", type=float, help="the score to exceed (default: the model's own)")
     add("--iou", type=float, default=DISPLAY_IOU, help="for suppression (default: %(default)s)")
     add("--int8", action="store_true", help="quantise an ONNX network; needs --data")
-    add("--data", type=typed_spec, help="the dataset whose training images calibrate --int8")
+    add_data_option(parser, "the dataset whose training images calibrate --int8")
     add("--encoding", help="of annotation files that are not UTF-8, such as gbk")
 
 

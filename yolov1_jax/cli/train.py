@@ -3,12 +3,13 @@
 import argparse
 import dataclasses
 import logging
-import os
 import shlex
 
+from yolov1_jax.cli.data_option import add_data_option
 from yolov1_jax.config import Config, replace_fields
-from yolov1_jax.data.load import is_on_disk, load_dataset, typed_spec
+from yolov1_jax.data.load import is_on_disk, load_dataset
 from yolov1_jax.data.records import Dataset
+from yolov1_jax.data.spec import absolute_spec
 from yolov1_jax.errors import UserError
 from yolov1_jax.runtime import parallel
 from yolov1_jax.runtime.interrupts import Interrupted
@@ -22,7 +23,7 @@ _PROBLEMS_SHOWN = 10
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--config", help="a config file or a shipped name; chosen if left out")
-    parser.add_argument("--data", type=typed_spec, help="a dataset's folder, or tfds:NAME")
+    add_data_option(parser, "one or more datasets' folders, or tfds:NAME")
     parser.add_argument("--workdir", help="the run's folder (default: runs/<config or dataset>)")
     parser.add_argument("--encoding", help="of annotation files that are not UTF-8, such as gbk")
     parser.add_argument("--set", action="append", default=[], help=argparse.SUPPRESS)
@@ -75,7 +76,7 @@ def _config_and_dataset(
     if base is None:
         config = choose_recipe(dataset, changes)
     if is_on_disk(config.data):  # `eval` must find the data from any folder
-        config = dataclasses.replace(config, data=os.path.abspath(os.path.expanduser(config.data)))
+        config = dataclasses.replace(config, data=absolute_spec(config.data))
     _describe(config)
     return config, dataset
 

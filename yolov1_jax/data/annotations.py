@@ -1,19 +1,29 @@
 """Annotations as a reader finds them, and the checks that turn them into records."""
 
+import math
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
 import numpy as np
 
-from yolov1_jax.data.folder import Entry
 from yolov1_jax.data.images import Header, ImageSource
+from yolov1_jax.data.names import (
+    Entry,
+)
 from yolov1_jax.data.records import Problem, Record
-from yolov1_jax.data.text import Malformed
 from yolov1_jax.errors import UserError
 
 MAX_OBJECTS = 20_000
-_QUIET_OVERSHOOT = 0.02  # rounding puts boxes this far outside the image
+QUIET_OVERSHOOT = 0.02  # rounding puts boxes this far outside the image
 _NO_AREA = "has no area, probably from a stray click. It is left out."
+
+
+class Malformed(UserError):
+    """A fault at one place in a file. Where the rest can be read, it becomes a `Problem`."""
+
+    def __init__(self, file: object, line: int | None, cause: str) -> None:
+        self.problem = Problem(str(file), line, cause)
+        super().__init__(str(self.problem))
 
 
 class Object(NamedTuple):
@@ -22,6 +32,12 @@ class Object(NamedTuple):
     difficult: bool = False
     line: int | None = None
     place: str = ""  # starts a message, in files that have no line for each object
+    scored: bool = False  # as a detector's rows are
+    rotation: float = 0  # in degrees, about the box's centre
+
+    @property
+    def meaning(self) -> tuple[object, ...]:
+        return self.name, self.box, self.difficult, self.rotation
 
 
 @dataclass(eq=False)
@@ -36,6 +52,10 @@ class Annotation:
     objects: list[Object] = field(default_factory=list)
     faults: list[Problem] = field(default_factory=list)  # objects that could not be read
     splits: set[str] = field(default_factory=set)
+
+    def report(self, item: Object, fault: str) -> Problem:
+        box = ", ".join(f"{value:g}" for value in item.box)
+        return Problem(self.file, item.line, f"{item.place}the {item.name} box ({box}) {fault}")
 
     def add(self, found: Object | Malformed) -> None:
         if isinstance(found, Malformed):
@@ -59,13 +79,36 @@ class Reading:
     protocol: Literal["voc07", "area"] = "area"
     problems: list[Problem] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
-    explained: set[Entry] = field(default_factory=set)  # images left out for a reported cause
+    explained: set[Entry] = field(default_factory=set)  # images with labels, or a reported cause
 
 
 def box_around(points: list[float]) -> tuple[float, float, float, float]:
     """Of a polygon given as x, y, x, y, ..."""
     xs, ys = points[::2], points[1::2]
     return min(xs), min(ys), max(xs), max(ys)
+
+
+def tidy(annotation: Annotation, problems: list[Problem]) -> None:
+    """Count a repeated object once, and put an upright box around a rotated one."""
+    objects: dict[object, Object] = {}
+    for item in annotation.objects:
+        if item.meaning in objects:
+            problems.append(annotation.report(item, "is an exact repeat. It counts once."))
+        elif item.rotation % 180:
+            fault = f"is rotated by {item.rotation:g} degrees. The upright box around it is used."
+            problems.append(annotation.report(item, fault))
+            objects[item.meaning] = item._replace(box=_around_rotated(item), rotation=0)
+        else:
+            objects[item.meaning] = item
+    annotation.objects = list(objects.values())
+
+
+def _around_rotated(item: Object) -> tuple[float, float, float, float]:
+    xmin, ymin, xmax, ymax = item.box
+    angle = math.radians(item.rotation)
+    cos, sin, width, height = abs(math.cos(angle)), abs(math.sin(angle)), xmax - xmin, ymax - ymin
+    wider, taller = width * (cos - 1) + height * sin, height * (cos - 1) + width * sin
+    return xmin - wider / 2, ymin - taller / 2, xmax + wider / 2, ymax + taller / 2
 
 
 def to_record(
@@ -88,9 +131,7 @@ def to_record(
     for item in annotation.objects:
         row, fault = _normalise(item.box, annotation.units, frame)
         if fault:
-            box = ", ".join(f"{value:g}" for value in item.box)
-            message = f"{item.place}the {item.name} box ({box}) {fault}"
-            problems.append(Problem(annotation.file, item.line, message))
+            problems.append(annotation.report(item, fault))
         if row:
             kept.append(item)
             rows.append(row)
@@ -128,7 +169,7 @@ def _normalise(
     clipped = [min(max(value, 0.0), 1.0) for value in row]
     if clipped[2] <= clipped[0] or clipped[3] <= clipped[1]:
         return None, "lies outside the image, which may have been resized. It is left out."
-    if max(-row[0], -row[1], row[2] - 1, row[3] - 1) > _QUIET_OVERSHOOT + first / min(frame):
+    if max(-row[0], -row[1], row[2] - 1, row[3] - 1) > QUIET_OVERSHOOT + first / min(frame):
         return clipped, "reaches well outside the image. It is clipped."
     return clipped, ""
 
@@ -145,7 +186,7 @@ def _frame(annotation: Annotation, header: Header) -> tuple[tuple[float, float] 
         return stated, True, f"{mismatch} once EXIF turns it upright. The boxes turn with it."
 
     def fits(size: tuple[float, float]) -> bool:
-        width, height = (side * (1 + _QUIET_OVERSHOOT) + 1 for side in size)
+        width, height = (side * (1 + QUIET_OVERSHOOT) + 1 for side in size)
         return all(o.box[2] <= width and o.box[3] <= height for o in annotation.objects)
 
     same_shape = abs(stated[0] * actual[1] / (stated[1] * actual[0]) - 1) < 0.01

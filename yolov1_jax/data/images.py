@@ -91,8 +91,8 @@ def read_header(source: Encoded) -> Header:
         return _header(image)
 
 
-def inspect_file(path: Path) -> tuple[Header, bool]:
-    """The header, and whether more pages or frames follow the first.
+def inspect_file(path: Path) -> tuple[Header, str | None, bool]:
+    """The header, Pillow's name for the format, and whether more pages or frames follow the first.
 
     A JPEG or PNG is decoded only if it lacks its closing bytes. Other formats have none.
     """
@@ -105,7 +105,7 @@ def inspect_file(path: Path) -> tuple[Header, bool]:
         if not file.read().endswith(_CLOSING_BYTES.get(start, b"")):
             image.draft(None, (1, 1))
             image.load()
-        return header, has_more
+        return header, image.format, has_more
 
 
 def read_image(

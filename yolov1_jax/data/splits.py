@@ -1,93 +1,143 @@
-"""Which images are for training, validation and testing."""
+"""The last step of loading: joining datasets, and keeping held-out images out of training."""
 
+import dataclasses
 import hashlib
-import re
-from collections.abc import Collection, Iterable
-from functools import lru_cache
+import os
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
 
-from yolov1_jax.data.records import Record
+import numpy as np
 
-SPLITS = ("train", "val", "test")
+from yolov1_jax.data.images import ImageFile, ImageSource
+from yolov1_jax.data.names import SPLITS
+from yolov1_jax.data.records import Dataset, Problem, Record
+from yolov1_jax.runtime.prefetch import ordered_map
+
 VALIDATION_SHARE = 0.2
-
-_SPLIT_WORDS = {
-    **dict.fromkeys(["train", "training", "训练", "训练集"], "train"),
-    **dict.fromkeys(["val", "valid", "validation", "验证", "验证集"], "val"),
-    **dict.fromkeys(["test", "testing", "测试", "测试集"], "test"),
-    "trainval": "trainval",
-}
-# Words that say what kind of file a folder holds, and nothing about which images.
-KIND_WORDS = frozenset(
-    """ann anno annos annotation annotations anns coco data dataset dev files image images img imgs
-    instances jpegimages jpg json label labels labeltxt list obj photos pictures png set split txt
-    voc xml xmls yolo 图像 图片 标注 标签""".split()  # noqa: SIM905
-)
+# Each split, and one that must not see its images.
+HELD_OUT_FROM = (("val", "train"), ("test", "train"), ("test", "val"))
 
 
-def words_of(name: str) -> list[str]:
-    return re.findall(r"[^\W\d_]+", name.lower())
+def join(datasets: Sequence[Dataset]) -> Dataset:
+    """Split by split, with classes matched by name. A file that two of them hold counts once."""
+    if len(datasets) == 1:
+        return datasets[0]
+    classes = tuple(dict.fromkeys(name for dataset in datasets for name in dataset.classes))
+    splits: dict[str, list[Record]] = {split: [] for split in SPLITS}
+    notes, ids = [], set()
+    files: set[tuple[str, str]] = set()
+    for dataset in datasets:
+        notes += [f"{dataset.name}: {note}" for note in dataset.notes]
+        if missing := [name for name in classes if name not in dataset.classes]:
+            notes.append(f"{dataset.name} has no class {', '.join(missing)}, so shows none.")
+        label_of = np.array([classes.index(name) for name in dataset.classes], np.int32)
+        earlier, repeats = set(files), 0
+        for split, records in dataset.splits.items():
+            for record in records:
+                if isinstance(record.image, ImageFile):
+                    files.add(file := (split, os.path.realpath(record.image.path)))
+                    if file in earlier:
+                        repeats += 1
+                        continue
+                name = record.id
+                while (split == "test", name) in ids:
+                    name = f"{dataset.name}/{name}"
+                ids.add((split == "test", name))
+                labels = label_of[record.labels]
+                splits[split].append(dataclasses.replace(record, id=name, labels=labels))
+        if repeats:
+            notes.append(f"{dataset.name}: {repeats:,} images were already read, and count once.")
+    return Dataset(
+        "+".join(dataset.name for dataset in datasets),
+        classes,
+        {split: records for split, records in splits.items() if records},
+        datasets[0].protocol,
+        [problem for dataset in datasets for problem in dataset.problems],
+        notes,
+    )
 
 
-@lru_cache(maxsize=4096)
-def split_of_name(name: str) -> str | None:
-    """The split in `valid`, `train2017` or `obj_Test_data`, and none in `test_tubes`."""
-    words = [word for word in words_of(name) if word not in KIND_WORDS]
-    return _SPLIT_WORDS.get(words[-1]) if words else None
+def without_leaks(dataset: Dataset) -> Dataset:
+    """An image that two splits hold stays in the held-out one, unless that empties the other."""
+    splits, problems = dict(dataset.splits), list(dataset.problems)
+    by_size = defaultdict(list)
+    for split, records in splits.items() if len(splits) > 1 else ():
+        for record in records:
+            if record.image:
+                by_size[_file_size(record.image)].append((split, record))
+    suspects = (found for found in by_size.values() if len({split for split, _ in found}) > 1)
+    digests = _digests(record for found in suspects for _, record in found)
+
+    def contents(split: str) -> dict[bytes, Record]:
+        return {digests[record]: record for record in splits.get(split, ()) if record in digests}
+
+    for keeper, loser in HELD_OUT_FROM:
+        if keeper not in splits or loser not in splits:
+            continue
+        kept = contents(keeper)
+        if kept and len({digests.get(r) for found in splits.values() for r in found}) == 1:
+            # One image, repeated to try things out, leaves nothing to hold out.
+            message = (
+                f"all images of train and {keeper} are identical, so scores only show the fit."
+            )
+            problems.append(Problem(str(splits[loser][0].image), None, message))
+            continue
+        if all(digests.get(record) in kept for record in splits[loser] if record.labels.size):
+            keeper, loser, kept = loser, keeper, contents(loser)
+        copies = {r: kept[digests[r]] for r in splits[loser] if digests.get(r) in kept}
+        for record, twin in copies.items():
+            message = f"the image is identical to {twin.image} in {keeper}, so left out of {loser}."
+            problems.append(Problem(str(record.image), None, message))
+        splits[loser] = [record for record in splits[loser] if record not in copies]
+        if not any(record.labels.size for record in splits[loser]):
+            del splits[loser]
+    return dataclasses.replace(dataset, splits=splits, problems=problems)
 
 
-def split_of_path(parts: Iterable[str]) -> str | None:
-    """The split that the innermost such folder names."""
-    return next(filter(None, map(split_of_name, reversed(list(parts)))), None)
-
-
-def choose_splits(claims: list[Collection[str]], notes: list[str]) -> list[str]:
-    """One split for each image, from the folders or lists that it was found in."""
-    members = {
-        split: {index for index, claim in enumerate(claims) if split in claim}
-        for split in (*SPLITS, "trainval")
-    }
-    train, val, test = (members[split] for split in SPLITS)
-    rest = members["trainval"] - train - val
-    (val if train and not val else train).update(rest)
-    for name, held_out, other, kept in (
-        ("val", val, "train", train),
-        ("test", test, "train", train),
-        ("test", test, "val", val),
-    ):
-        if kept and kept <= held_out:
-            held_out -= kept
-            notes.append(f"The {name} split repeats {other}; those images count as {other} only.")
-    if leaked := len(train & (val | test)) + len(val & test):
-        notes.append(f"{leaked:,} images are in two splits; each stays in the held-out one.")
-    unclaimed = sum(not claim for claim in claims)
-    if 0 < unclaimed < len(claims):
-        notes.append(f"{unclaimed:,} images that no split names count as train.")
-    return ["test" if i in test else "val" if i in val else "train" for i in range(len(claims))]
-
-
-def with_validation(splits: dict[str, list[Record]], notes: list[str]) -> dict[str, list[Record]]:
-    """Hold out a part of train if there is no val. An image's name alone decides its side."""
-    if "val" in splits or "train" not in splits:
-        return splits
-    records = splits["train"]
-    draws = [_draw(record.id) for record in records]
-    labelled = sorted({d for d, record in zip(draws, records, strict=True) if record.labels.size})
+def with_validation(dataset: Dataset, by_id: bool = False) -> Dataset:
+    """Hold out a part of train if there is no val. An image's content alone decides its side."""
+    if "val" in dataset.splits or "train" not in dataset.splits:
+        return dataset
+    records = dataset.splits["train"]
+    draws = _draws(records, by_id)
+    labelled = sorted({draws[record] for record in records if record.labels.size})
     if len(labelled) < 2:
-        notes.append("There is no validation split, and too few images to make one.")
-        return splits
+        note = "There is no validation split, and too few different images to make one."
+        return dataclasses.replace(dataset, notes=[*dataset.notes, note])
     # In a very small dataset the threshold moves, so that both sides have objects.
     last = min(max(VALIDATION_SHARE, labelled[0]), labelled[-2])
-    val = [record for draw, record in zip(draws, records, strict=True) if draw <= last]
-    train = [record for draw, record in zip(draws, records, strict=True) if draw > last]
-    notes.append(
+    val = [record for record in records if draws[record] <= last]
+    train = [record for record in records if draws[record] > last]
+    note = (
         f"There is no validation split, so {len(val):,} of the {len(records):,} training images "
-        "are held out as val. They are chosen by name, and are the same on every run."
+        "are held out as val. They are the same on every run."
     )
-    return {"train": train, "val": val} | {k: v for k, v in splits.items() if k != "train"}
+    rest = {split: found for split, found in dataset.splits.items() if split != "train"}
+    splits, notes = {"train": train, "val": val, **rest}, [*dataset.notes, note]
+    return dataclasses.replace(dataset, splits=splits, notes=notes, made_validation=True)
 
 
-def _draw(record_id: str) -> float:
+def _draws(records: list[Record], by_id: bool) -> dict[Record, float]:
+    """A number in [0, 1) for each, which is the same for copies of one photo."""
+
+    def photo(record: Record) -> bytes:
+        name = record.id if by_id else record.id.rpartition("/")[2]
+        return hashlib.sha256(name.partition(".rf.")[0].encode(errors="replace")).digest()
+
+    digests = {} if by_id else _digests(record for record in records if record.image)
     # Roboflow names its augmented copies PHOTO.rf.HASH, and they must all fall on one side.
-    photo = record_id.partition(".rf.")[0]
-    digest = hashlib.sha256(photo.encode(errors="replace")).digest()
-    return int.from_bytes(digest[:6]) / 2**48
+    augmented = {digest: photo(record) for record, digest in digests.items() if ".rf." in record.id}
+    keys = {record: augmented.get(digest, digest) for record, digest in digests.items()}
+    return {r: int.from_bytes((keys.get(r) or photo(r))[:6]) / 2**48 for r in records}
+
+
+def _digests(records: Iterable[Record]) -> dict[Record, bytes]:
+    def digest(record: Record) -> tuple[Record, bytes]:
+        assert record.image is not None
+        return record, hashlib.sha256(record.image.read_bytes()).digest()
+
+    return dict(ordered_map(digest, records))
+
+
+def _file_size(image: ImageSource) -> int:
+    return os.path.getsize(image.path) if isinstance(image, ImageFile) else len(image.read_bytes())

@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 import tensorflow_datasets as tfds
 
+from yolov1_jax.data.formats.text import parse_xml
 from yolov1_jax.data.formats.voc import parse_annotation
-from yolov1_jax.data.text import parse_xml
 from yolov1_jax.errors import UserError
 from yolov1_jax.runtime.prefetch import batched
 from yolov1_jax.runtime.progress import track

@@ -1,14 +1,13 @@
 """A split as arrays: one row of input for each image, and its padded objects."""
 
 import logging
-from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from yolov1_jax.config import Config
 from yolov1_jax.data.cache import Rows, image_rows
-from yolov1_jax.data.records import Dataset, Record
+from yolov1_jax.data.records import Dataset, pad_objects
 from yolov1_jax.models.network import Network
 from yolov1_jax.training.features import FeatureCache, describe_views
 from yolov1_jax.training.teacher import teacher_maps
@@ -67,14 +66,3 @@ class ExampleSource:
         if self.has_features:
             return Examples(*self._features.view(view, split, records, *objects))
         return Examples(image_rows(records, self._config.image_size, self._budget), *objects)
-
-
-def pad_objects(records: Sequence[Record], with_difficult: bool) -> tuple[np.ndarray, np.ndarray]:
-    most = max(1, *(len(record.labels) for record in records))
-    boxes = np.zeros((len(records), most, 4), np.float32)
-    labels = np.full((len(records), most), -1, np.int32)
-    for index, record in enumerate(records):
-        count = len(record.labels)
-        boxes[index, :count] = record.boxes
-        labels[index, :count] = np.where(record.difficult & (not with_difficult), -1, record.labels)
-    return boxes, labels

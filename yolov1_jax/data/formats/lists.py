@@ -2,36 +2,55 @@
 
 import re
 from collections import defaultdict
+from collections.abc import Callable
 
 from yolov1_jax.data.annotations import Annotation, Reading
-from yolov1_jax.data.folder import Entry, Folder, fold, image_stem, parts_of, stem, suffix
+from yolov1_jax.data.folder import Folder
+from yolov1_jax.data.formats.text import (
+    MAX_LIST_BYTES,
+    first_line,
+    read_lines,
+)
 from yolov1_jax.data.images import IMAGE_SUFFIXES
+from yolov1_jax.data.names import (
+    Entry,
+    fold,
+    image_stem,
+    parts_of,
+    split_of_name,
+    stem,
+    suffix,
+    telling_words,
+)
 from yolov1_jax.data.records import Problem
-from yolov1_jax.data.splits import KIND_WORDS, split_of_name, words_of
-from yolov1_jax.data.text import MAX_LIST_BYTES, read_lines
 
 
 def find_lists(folder: Folder) -> list[tuple[Entry, str]]:
     """Each list, with its split. VOC's lists for one class or for other tasks are not lists."""
-    images = {fold(stem(image[-1])) for image in folder.images}
-    found = []
+    plain, prefixed = [], []
     for entry in folder.files(".txt"):
-        name = stem(entry[-1])
+        name = fold(stem(entry[-1]))
         split = split_of_name(name)
         if (
-            split
-            and fold(name) not in images
-            and sum(word not in KIND_WORDS for word in words_of(name)) == 1
-            and not re.search(r"[a-z][_ -]?\d{1,3}$|\d{5}", fold(name))  # a label, as test_001.txt
-            and not {"action", "layout", "segmentation"} & set(map(fold, entry[-2:-1]))
+            not split
+            or name in folder.image_names
+            or re.search(r"[a-z][_ -]?\d{1,3}$|\d{5}", name)  # a label, as test_001.txt
+            or {"action", "layout", "segmentation"} & set(map(fold, entry[-2:-1]))
         ):
-            found.append((entry, split))
-    image_sets = [item for item in found if "imagesets" in map(fold, item[0])]
-    return image_sets or found
+            continue
+        if len(telling_words(name)) == 1:
+            plain.append((entry, split))
+        elif suffix(first_line(folder.path(entry))) in IMAGE_SUFFIXES:  # as autosplit_val.txt
+            prefixed.append((entry, split))
+    image_sets = [item for item in plain if "imagesets" in map(fold, item[0])]
+    return image_sets or plain or ([] if folder.options.first_rules else prefixed)
 
 
 def apply_lists(
-    reading: Reading, folder: Folder, lists: list[tuple[Entry, str]], encoding: str | None
+    reading: Reading,
+    folder: Folder,
+    lists: list[tuple[Entry, str]],
+    add_background: Callable[[Entry], Annotation | None] = lambda image: None,
 ) -> None:
     """Give annotations the splits that list them, and leave out those that no split claims."""
     by_entry = {annotation.entry: annotation for annotation in reading.annotations}
@@ -46,6 +65,8 @@ def apply_lists(
         if suffix(written) in IMAGE_SUFFIXES and (
             image := folder.find_image(written, scope, split)
         ):
+            if image not in by_entry and (background := add_background(image)):
+                by_entry[image] = background
             return by_entry.get(image)
         found = by_name.get((scope, name)) or by_name.get(((), name), [])
         if len(found) > 1 and parts[:-1]:
@@ -59,7 +80,7 @@ def apply_lists(
     for entry, split in lists:
         folded = [fold(part) for part in entry]
         scope = entry[: folded.index("imagesets")] if "imagesets" in folded else entry[:-1]
-        for number, line in read_lines(folder.path(entry), encoding, MAX_LIST_BYTES):
+        for number, line in read_lines(folder.path(entry), folder.options, MAX_LIST_BYTES):
             # After the image may come its label file, or VOC's 1 or -1.
             if listed := find(line, scope, split) or find(line.split()[0], scope, split):
                 claims[listed].add(split)

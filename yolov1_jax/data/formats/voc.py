@@ -5,39 +5,41 @@ from collections import defaultdict
 
 from lxml import etree
 
-from yolov1_jax.data.annotations import Annotation, Object, Reading
-from yolov1_jax.data.folder import Entry, Folder, fold, stem
+from yolov1_jax.data.annotations import Annotation, Malformed, Object, Reading
+from yolov1_jax.data.folder import Folder
 from yolov1_jax.data.formats.lists import apply_lists, find_lists
-from yolov1_jax.data.splits import split_of_path
-from yolov1_jax.data.text import Malformed, class_name, is_set, read_xml, stated_size, to_number
+from yolov1_jax.data.formats.pairing import attach_images
+from yolov1_jax.data.formats.text import (
+    class_name,
+    is_set,
+    read_xml,
+    stated_size,
+    to_number,
+)
+from yolov1_jax.data.names import (
+    Entry,
+    fold,
+    stem,
+)
 
 _CORNERS = ("xmin", "ymin", "xmax", "ymax")
 
 
-def read_voc(folder: Folder, encoding: str | None) -> Reading:
+def read_voc(folder: Folder, files: list[Entry]) -> Reading:
     reading = Reading("VOC XML")
-    annotations: dict[Entry, Annotation] = {}
+    annotations: dict[Entry, Annotation | None] = dict.fromkeys(files)
     hints: dict[Entry, str] = {}
-    for entry in folder.files(".xml"):
+    for entry in files:
         path = folder.path(entry)
         try:
-            root = read_xml(path, encoding)
+            root = read_xml(path, folder.options)
             annotations[entry] = parse_annotation(root, str(path), entry)
             hints[entry] = root.findtext("filename") or ""
         except Malformed as error:
             reading.problems.append(error.problem)
+    attach_images(reading, folder, annotations, hints)
 
-    for label, image in folder.pair(folder.files(".xml"), hints).items():
-        if label in annotations:
-            annotations[label].entry, annotations[label].has_image = image, True
-        else:
-            reading.explained.add(image)
-    for label, annotation in annotations.items():
-        if split := split_of_path(annotation.entry[:-1]) or split_of_path(label[:-1]):
-            annotation.splits.add(split)
-    reading.annotations = list(annotations.values())
-
-    years = _years(folder, list(annotations))
+    years = _years(folder, [entry for entry in files if annotations[entry]])
     lists = find_lists(folder)
     if years:
         reading.format += f" ({' and '.join(years)})"
@@ -51,7 +53,7 @@ def read_voc(folder: Folder, encoding: str | None) -> Reading:
         ]
     if "VOC2007" in years:
         reading.protocol = "voc07"
-    apply_lists(reading, folder, lists, encoding)
+    apply_lists(reading, folder, lists)
     return reading
 
 
@@ -90,7 +92,16 @@ def _parse_object(
         corner = _CORNERS[corners.index(None)]
         found = f"is {written[corner][:40]!r}" if corner in written else "is missing"
         return Malformed(file, line, f"the {name} object's <{corner}> {found}. It is left out.")
-    return Object(name, tuple(corners), is_set(fields.get("difficult")), line)  # type: ignore[arg-type]
+    for attribute in element.iterfind("attributes/attribute"):  # CVAT's
+        fields.setdefault(attribute.findtext("name", ""), attribute.findtext("value", ""))
+    return Object(
+        name,
+        tuple(corners),  # type: ignore[arg-type]
+        is_set(fields.get("difficult")),
+        line,
+        scored=bool(fields.keys() & {"score", "confidence"}),
+        rotation=to_number((fields | written).get("rotation")) or 0,
+    )
 
 
 def _tag(element: etree._Element) -> str:

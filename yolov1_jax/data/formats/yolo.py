@@ -1,74 +1,118 @@
 """YOLO text labels, as Ultralytics, Roboflow, LabelImg, CVAT and Darknet save them."""
 
 import re
+from collections import Counter
 
-from yolov1_jax.data.annotations import Annotation, Object, Reading, box_around
-from yolov1_jax.data.folder import Entry, Folder, fold, stem
+from yolov1_jax.data.annotations import (
+    Annotation,
+    Malformed,
+    Object,
+    Reading,
+    box_around,
+)
+from yolov1_jax.data.folder import Folder
 from yolov1_jax.data.formats.lists import apply_lists, find_lists
+from yolov1_jax.data.formats.pairing import attach_images, pair
+from yolov1_jax.data.formats.text import (
+    first_line,
+    read_lines,
+    to_number,
+)
 from yolov1_jax.data.formats.yolo_settings import (
     MAX_CLASSES,
     Settings,
     is_names_file,
     read_settings,
 )
+from yolov1_jax.data.names import (
+    Entry,
+    fold,
+    name_of,
+    split_of_path,
+    stem,
+)
 from yolov1_jax.data.records import Problem
-from yolov1_jax.data.splits import split_of_path
-from yolov1_jax.data.text import Malformed, read_lines, to_number
 
 _LARGEST_FRACTION = 2.0  # a value past this is in pixels, not an overshoot
 
+_DOCUMENTS = ("readme", "license", "licence", "requirements")
+# What a row may be besides a box, where nothing says so.
+_READ_AS = {
+    "polygon": "are read as polygons, and give their bounding boxes. If they are boxes with "
+    "keypoints, add kpt_shape to data.yaml.",
+    "keypoints": "are boxes with keypoints. The keypoints are ignored.",
+    "sixth": "have a sixth number, which is ignored as a score or a track id. If it is a "
+    "rotation, export the four corners instead.",
+}
 
-def label_files(folder: Folder) -> tuple[list[Entry], dict[Entry, Entry]]:
-    """The text files that hold labels, and the images of those that have one."""
+
+def label_files(folder: Folder) -> list[Entry]:
+    """The text files that hold labels."""
     lists = {entry for entry, _ in find_lists(folder)}
     candidates = [
         entry
         for entry in folder.files(".txt")
         if entry not in lists
-        and not is_names_file(entry)
-        and not fold(entry[-1]).startswith(("readme", "license", "licence", "requirements"))
+        and not _is_other_text(entry, folder)
         and "imagesets" not in map(fold, entry)
     ]
-    pairs = folder.pair(candidates, {})
-    homes = {label[:-1] for label in pairs}
-    labels = [
+    homes = {label[:-1] for label in pair(folder, candidates, {})}
+    return [
         entry
         for entry in candidates
         if entry[:-1] in homes or any("label" in fold(part) for part in entry[:-1])
     ]
-    return labels, pairs
 
 
-def read_yolo(folder: Folder, encoding: str | None, chosen: Entry | None = None) -> Reading:
+def _is_other_text(entry: Entry, folder: Folder) -> bool:
+    """A class list or a document, and not the labels of license_plate.jpg or names.jpg."""
+    is_document = fold(entry[-1]).startswith(_DOCUMENTS)
+    if not (is_document or is_names_file(entry)):
+        return False
+    if folder.options.first_rules:
+        return True
+    fields = re.split(r"[\s,;]+", first_line(folder.path(entry)))[:5]
+    starts_with_row = len(fields) == 5 and None not in map(to_number, fields)
+    named_after_image = is_document and name_of(entry) in folder.image_names
+    return not (starts_with_row or named_after_image)
+
+
+def read_yolo(folder: Folder, labels: list[Entry], chosen: Entry | None = None) -> Reading:
     """`chosen` is the YAML file to follow, where the user named one."""
     reading = Reading("YOLO txt")
-    settings = read_settings(folder, encoding, chosen, reading)
-    labels, pairs = label_files(folder)
+    settings = read_settings(folder, set(labels), chosen, reading)
+    files: dict[Entry, Annotation] = {}
+    kinds: Counter[str] = Counter()
     for label in labels:
         if label in settings.list_files:
             continue
         path = folder.path(label)
-        annotation = Annotation(str(path), pairs.get(label, label), label in pairs, "fractions")
+        annotation = files[label] = Annotation(str(path), label, False, "fractions")
         names = settings.names_for(label, path)
         try:
-            for number, line in read_lines(path, encoding):
+            for number, line in read_lines(path, folder.options):
                 if not line.startswith("#"):
-                    annotation.add(_parse_row(line, names, settings, annotation.file, number))
+                    annotation.add(
+                        _parse_row(line, names, settings, kinds, annotation.file, number)
+                    )
         except Malformed as error:
             annotation.faults.append(error.problem)
-        if split := split_of_path(annotation.entry[:-1]) or split_of_path(label[:-1]):
-            annotation.splits.add(split)
-        reading.annotations.append(annotation)
-
-    _add_backgrounds(reading, folder, set(pairs.values()))
+    attach_images(reading, folder, files, {})
+    reading.notes += [
+        f"{kinds[kind]:,} rows {text}" for kind, text in _READ_AS.items() if kinds[kind]
+    ]
     reading.classes = settings.classes or _numbered_classes(reading)
-    lists = settings.apply_folders(reading, folder) if settings.sources else find_lists(folder)
-    apply_lists(reading, folder, lists, encoding)
+    _apply_splits(reading, folder, settings)
     return reading
 
 
 def _parse_row(
-    line: str, names: dict[int, str] | None, settings: Settings, file: str, number: int
+    line: str,
+    names: dict[int, str] | None,
+    settings: Settings,
+    kinds: Counter[str],
+    file: str,
+    number: int,
 ) -> Object | Malformed:
     def fault(cause: str) -> Malformed:
         return Malformed(file, number, f"{cause} The row is left out.")
@@ -94,9 +138,10 @@ def _parse_row(
             "Add its name, or correct ids that were counted from 1."
         )
 
-    # A sixth column is a confidence or a track id, and keypoints follow an ordinary box.
-    is_box = len(values) <= 5 or settings.has_keypoints
-    values = values[:4] if is_box else values
+    kind = _kind_of_row(values, settings)
+    kinds[kind] += 1
+    scored = kind == "sixth" and 0 < values[4] < 1
+    values = values if kind == "polygon" else values[:4]
     if len(values) % 2:
         return fault(f"{len(values)} numbers after the class are neither a box nor a polygon.")
     if (largest := max(map(abs, values))) > _LARGEST_FRACTION:
@@ -104,28 +149,58 @@ def _parse_row(
             f"{largest:g} looks like pixels, but YOLO labels are normalised to [0, 1]. "
             "Divide by the image's width and height."
         )
-    if is_box:
+    if kind == "polygon":
+        box = box_around(values)
+    else:
         x, y, width, height = values
         box = (x - width / 2, y - height / 2, x + width / 2, y + height / 2)
-    else:
-        box = box_around(values)
-    return Object(names[int(label)] if names else str(int(label)), box, line=number)
+    return Object(names[int(label)] if names else str(int(label)), box, line=number, scored=scored)
 
 
-def _add_backgrounds(reading: Reading, folder: Folder, labelled: set[Entry]) -> None:
-    """In this format, an image without a file among labelled ones shows no object."""
+def _kind_of_row(values: list[float], settings: Settings) -> str:
+    """From the numbers after the class. Keypoints are x, y and a visibility of 0, 1 or 2."""
+    if len(values) <= 5:
+        return "box" if len(values) == 4 else "sixth"
+    visible = set(values[6::3])
+    fits = len(values) % 3 == 1 and visible <= {0, 1, 2}
+    # A polygon may touch an edge or two, but it has no 2 and no odd number of values.
+    is_plain = 2 in visible or len(values) % 2 or len(values) > 10 or values[4:] == [0] * 6
+    unstated = fits and is_plain and not settings.first_rules
+    return "keypoints" if settings.has_keypoints or unstated else "polygon"
+
+
+def _apply_splits(reading: Reading, folder: Folder, settings: Settings) -> None:
+    """In this format an image without a file shows no object, if it is plainly in the dataset."""
+    labelled = set(reading.explained)
     homes = {image[:-1] for image in labelled}
     # Beside a.jpg, a.png shares its label file; an image with VOC labels is not empty either.
     doubtful = {(image[:-1], fold(stem(image[-1]))) for image in labelled}
-    in_xml = set(folder.pair(folder.files(".xml"), {}).values())
-    for image in folder.images:
-        key = image[:-1], fold(stem(image[-1]))
-        if image[:-1] in homes and key not in doubtful and image not in in_xml:
-            file = str(folder.path(image))
-            splits = set(filter(None, [split_of_path(image[:-1])]))
-            reading.annotations.append(Annotation(file, image, True, "fractions", splits=splits))
+    in_xml = set(pair(folder, folder.files(".xml"), {}).values())
+    elsewhere: Counter[Entry] = Counter()
+
+    def add_background(image: Entry) -> Annotation | None:
+        if (image[:-1], fold(stem(image[-1]))) in doubtful or image in in_xml:
+            return None
+        file, splits = str(folder.path(image)), set(filter(None, [split_of_path(image[:-1])]))
+        if image[:-1] in homes:
             message = "the image has no label file, so it counts as background."
             reading.problems.append(Problem(file, None, message))
+        elif folder.options.first_rules:
+            return None
+        else:
+            elsewhere[image[:-1]] += 1
+        reading.annotations.append(Annotation(file, image, True, "fractions", splits=splits))
+        return reading.annotations[-1]
+
+    for image in folder.images:
+        if image[:-1] in homes or settings.splits_holding(image):
+            add_background(image)
+    settings.apply_folders(reading)
+    lists = settings.lists if settings.sources else find_lists(folder)
+    apply_lists(reading, folder, lists, lambda e: None if e[:-1] in homes else add_background(e))
+    for home, count in elsewhere.items():
+        message = f"the {count:,} images here have no label files, so they count as background."
+        reading.problems.append(Problem(str(folder.path(home)), None, message))
 
 
 def _numbered_classes(reading: Reading) -> list[str]:

@@ -1,17 +1,30 @@
 """What stands beside YOLO labels: class names, and the splits that `data.yaml` declares."""
 
 import os
+from collections.abc import Collection
 from dataclasses import dataclass, field
 from itertools import islice
 from pathlib import Path
 from typing import Any
 
-from yolov1_jax.data.annotations import Reading
-from yolov1_jax.data.folder import Entry, Finder, Folder, fold, parts_of, stem, suffix
+from yolov1_jax.data.annotations import Malformed, Reading
+from yolov1_jax.data.folder import Finder, Folder, Options
 from yolov1_jax.data.formats.lists import leave_out_unclaimed
+from yolov1_jax.data.formats.text import (
+    class_name,
+    read_lines,
+    read_yaml,
+    to_number,
+)
+from yolov1_jax.data.names import (
+    Entry,
+    fold,
+    parts_of,
+    split_of_name,
+    stem,
+    suffix,
+)
 from yolov1_jax.data.records import Problem
-from yolov1_jax.data.splits import split_of_name
-from yolov1_jax.data.text import Malformed, class_name, read_lines, read_yaml, to_number
 from yolov1_jax.errors import UserError
 
 MAX_CLASSES = 10_000
@@ -24,11 +37,14 @@ _NAMES_FILES = (  # the most trusted first
 
 @dataclass
 class Settings:
+    first_rules: bool
     names: dict[Entry, dict[int, str]] = field(default_factory=dict)  # by the folder they are in
     sources: list[tuple[str, str]] = field(default_factory=list)  # split, path as written
     list_files: set[Entry] = field(default_factory=set)
     yaml: Entry = ()
     has_keypoints: bool = False
+    folders: dict[Entry, set[str]] = field(default_factory=dict)  # and the splits that they hold
+    lists: list[tuple[Entry, str]] = field(default_factory=list)
 
     @property
     def classes(self) -> list[str]:
@@ -48,33 +64,35 @@ class Settings:
             )
         return first
 
-    def apply_folders(self, reading: Reading, folder: Folder) -> list[tuple[Entry, str]]:
-        """Give annotations the splits whose folders hold them, and return the lists."""
+    def find_sources(self, folder: Folder, problems: list[Problem]) -> None:
         homes = {image[:depth] for image in folder.images for depth in range(len(image))}
         finder = Finder([*homes, *folder.files(".txt")])
-        claims: dict[Entry, set[str]] = {}
-        lists, declared = [], set()
         for split, written in self.sources:
             found = finder.find(written, self.yaml[:-1])
             if found is None and fold("".join(parts_of(written)[-1:])) == "images":
                 found = finder.find("/".join(parts_of(written)[:-1]), self.yaml[:-1])
             if found is None:
                 message = f"no images were found at the {split} path, {written}."
-                reading.problems.append(Problem(str(folder.path(self.yaml)), None, message))
-                continue
-            declared.add(split)
-            if found in homes:
-                claims.setdefault(found, set()).add(split)
+                problems.append(Problem(str(folder.path(self.yaml)), None, message))
+            elif found in homes:
+                self.folders.setdefault(found, set()).add(split)
             else:
-                lists.append((found, split))
+                self.lists.append((found, split))
+
+    def splits_holding(self, entry: Entry) -> set[str]:
+        """Those of the innermost declared folder."""
+        holders = (self.folders.get(entry[:depth]) for depth in reversed(range(len(entry))))
+        return set(next(filter(None, holders), ()))
+
+    def apply_folders(self, reading: Reading) -> None:
+        declared = {split for _, split in self.lists}.union(*self.folders.values())
         for annotation in reading.annotations:
-            entry = annotation.entry
-            holders = [claims[entry[:n]] for n in range(len(entry)) if entry[:n] in claims]
             # A folder's name still counts for a split that is not declared, or was not found.
-            annotation.splits = set(holders[-1]) if holders else annotation.splits - declared
-        if "train" in declared and not lists:
+            annotation.splits = (
+                self.splits_holding(annotation.entry) or annotation.splits - declared
+            )
+        if "train" in declared and not self.lists:
             leave_out_unclaimed(reading, {()})
-        return lists
 
 
 def is_names_file(entry: Entry) -> bool:
@@ -82,10 +100,10 @@ def is_names_file(entry: Entry) -> bool:
 
 
 def read_settings(
-    folder: Folder, encoding: str | None, chosen: Entry | None, reading: Reading
+    folder: Folder, labels: Collection[Entry], chosen: Entry | None, reading: Reading
 ) -> Settings:
-    settings = Settings()
-    described = _read_descriptions(folder, encoding, chosen)
+    settings = Settings(folder.options.first_rules)
+    described = _read_descriptions(folder, chosen)
     for entry, content in described.items():
         if names := _parse_names(content.get("names"), folder.path(entry)):
             settings.names[entry[:-1]] = names
@@ -95,10 +113,22 @@ def read_settings(
         settings.sources = _sources(content)
         listed = {fold(parts_of(path)[-1]) for _, path in settings.sources if parts_of(path)}
         settings.list_files = {e for e in folder.files(".txt") if fold(e[-1]) in listed}
+    if settings.sources:
+        settings.find_sources(folder, reading.problems)
+    files = [e for e in folder.files(".names", ".labels", ".txt") if is_names_file(e)]
+    files = [entry for entry in files if entry not in labels]
     if settings.names:
-        reading.problems += _contradictions(folder, encoding, settings)
+        reading.problems += _contradictions(folder, files, settings)
     else:
-        settings.names = _read_names_files(folder, encoding)
+        settings.names = _read_names_files(folder, files)
+    for entry, content in described.items():
+        stated, named = to_number(content.get("nc")), len(settings.names.get(entry[:-1], ()))
+        if stated and named and stated != named:
+            message = (
+                f"nc is {stated:g}, but there are {named} names, which are followed. "
+                "If a name was forgotten, every class after it is shifted."
+            )
+            reading.problems.append(Problem(str(folder.path(entry)), None, message))
     if any(len(set(names.values())) < len(names) for names in settings.names.values()):
         reading.notes.append("Several class ids share a name, and count as one class.")
     if len({tuple(names.items()) for names in settings.names.values()}) > 1:
@@ -106,25 +136,26 @@ def read_settings(
     return settings
 
 
-def dataset_root(path: Path, encoding: str | None) -> Path:
+def dataset_root(path: Path, options: Options) -> Path:
     """The folder that holds the images of a YAML file, which may be kept somewhere else."""
-    content = read_yaml(path, encoding)
+    content = read_yaml(path, options)
     content = content if isinstance(content, dict) else {}
     written = [text.replace("\\", "/") for _, text in _sources(content)]
     for parts in map(parts_of, written):
         if any(os.path.exists(path.parent.joinpath(*parts[n:])) for n in range(len(parts))):
             return path.parent
-    base = content.get("path")
-    base = path.parent / (base.replace("\\", "/") if isinstance(base, str) else "")
-    live = [os.path.abspath(base / text) for text in written if os.path.exists(base / text)]
-    # Labels are beside `images`, not inside it.
-    homes = [text.rpartition(f"{os.sep}images")[0] or os.path.dirname(text) for text in live]
-    return Path(os.path.commonpath(homes)) if homes else path.parent
+    stated = content.get("path")
+    stated = stated.replace("\\", "/") if isinstance(stated, str) else ""
+    for base in (path.parent / stated, path.parent / os.pardir / stated):
+        live = [os.path.abspath(base / text) for text in written if os.path.exists(base / text)]
+        # Labels are beside `images`, not inside it.
+        homes = [text.rpartition(f"{os.sep}images")[0] or os.path.dirname(text) for text in live]
+        if homes:
+            return Path(os.path.commonpath(homes))
+    return path.parent
 
 
-def _read_descriptions(
-    folder: Folder, encoding: str | None, chosen: Entry | None
-) -> dict[Entry, dict[str, Any]]:
+def _read_descriptions(folder: Folder, chosen: Entry | None) -> dict[Entry, dict[str, Any]]:
     """The outermost YAML files that describe a dataset: one, or one for each merged export."""
 
     def meaning(content: dict[str, Any], entry: Entry) -> object:
@@ -139,7 +170,7 @@ def _read_descriptions(
         rival = next((other for other in found if entry[: len(other) - 1] == other[:-1]), None)
         if rival and (len(rival) < len(entry) or has_usual_name(rival)):
             continue
-        content = read_yaml(folder.path(entry), encoding)
+        content = read_yaml(folder.path(entry), folder.options)
         if not isinstance(content, dict) or not ("names" in content or "train" in content):
             if chosen:
                 raise Malformed(folder.path(entry), None, "it has no `names` and no `train`.")
@@ -179,13 +210,12 @@ def _parse_names(written: object, path: Path) -> dict[int, str]:
     return names
 
 
-def _read_names_files(folder: Folder, encoding: str | None) -> dict[Entry, dict[int, str]]:
+def _read_names_files(folder: Folder, files: list[Entry]) -> dict[Entry, dict[int, str]]:
     """The most trusted list of each folder. Darknet's folder also holds other datasets' lists."""
-    files = list(filter(is_names_file, folder.files(".names", ".labels", ".txt")))
     declared = {
         fold(name)
         for entry in folder.files(".data")
-        for _, line in read_lines(folder.path(entry), encoding)
+        for _, line in read_lines(folder.path(entry), folder.options)
         if line.startswith("names")
         for name in parts_of(line.partition("=")[2])[-1:]
     }
@@ -196,7 +226,7 @@ def _read_names_files(folder: Folder, encoding: str | None) -> dict[Entry, dict[
     for entry in sorted(files, key=lambda entry: (len(entry), ranks[entry])):
         first = chosen.setdefault(entry[:-1], entry)
         if ranks[first] == ranks[entry]:
-            listed = _read_names(folder.path(entry), encoding)
+            listed = _read_names(folder.path(entry), folder.options)
             if names.setdefault(entry[:-1], listed) != listed:
                 raise UserError(
                     f"{folder.path(first)} and {entry[-1]} list different classes. "
@@ -205,17 +235,17 @@ def _read_names_files(folder: Folder, encoding: str | None) -> dict[Entry, dict[
     return {home: listed for home, listed in names.items() if listed}
 
 
-def _read_names(path: Path, encoding: str | None) -> dict[int, str]:
-    lines = list(islice(read_lines(path, encoding), MAX_CLASSES + 1))
+def _read_names(path: Path, options: Options) -> dict[int, str]:
+    lines = list(islice(read_lines(path, options), MAX_CLASSES + 1))
     if len(lines) > MAX_CLASSES:
         raise UserError(f"{path} is past the limit of {MAX_CLASSES:,} classes. Is it a class list?")
     return dict(enumerate(class_name(line) for _, line in lines))
 
 
-def _contradictions(folder: Folder, encoding: str | None, settings: Settings) -> list[Problem]:
+def _contradictions(folder: Folder, files: list[Entry], settings: Settings) -> list[Problem]:
     """A YAML file typed by hand may not be in the order that the labelling tool used."""
     try:
-        lists = _read_names_files(folder, encoding)
+        lists = _read_names_files(folder, files)
     except UserError:  # they are not needed, so they need not be readable
         return []
     message = "a class list here differs from the YAML file's `names`, which are followed."

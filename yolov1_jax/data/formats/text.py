@@ -1,5 +1,6 @@
 """Annotation files as text, XML, JSON or YAML, within limits and without running anything."""
 
+import contextlib
 import io
 import json
 import math
@@ -12,7 +13,8 @@ from typing import Any
 import yaml
 from lxml import etree
 
-from yolov1_jax.data.records import Problem
+from yolov1_jax.data.annotations import Malformed
+from yolov1_jax.data.folder import Options
 from yolov1_jax.errors import UserError
 
 MIB = 2**20
@@ -22,20 +24,21 @@ MAX_JSON_BYTES = 1024 * MIB
 MAX_YAML_BYTES = MIB // 2
 MAX_YAML_NESTING = 32
 
+_KEY_WITHOUT_SPACE = re.compile(
+    r"(?m)(?:^|\{) *(path|train|val|test|nc|names|\d+)(?::\S|\N{FULLWIDTH COLON})"
+)
 _INVISIBLE = re.compile(r"[\x00-\x08\x0e-\x1f\x7f-\x9f\u200b\ufeff\ud800-\udfff]")
 
 
-class Malformed(UserError):
-    """A fault at one place in a file. Where the rest can be read, it becomes a `Problem`."""
-
-    def __init__(self, file: object, line: int | None, cause: str) -> None:
-        self.problem = Problem(str(file), line, cause)
-        super().__init__(str(self.problem))
-
-
-def read_text(path: Path, encoding: str | None, limit: int = MAX_FILE_BYTES) -> str:
+def read_text(path: Path, options: Options, limit: int = MAX_FILE_BYTES) -> str:
+    data, encoding = _read_bytes(path, limit), options.encoding
     try:
-        text = _read_bytes(path, limit).decode(encoding or "utf-8")
+        if encoding and not options.first_rules and _is_plainly_utf8(data, encoding):
+            raise UserError(
+                f"{path} is valid UTF-8, and --encoding {encoding} would garble it. "
+                "Save all annotation files in one encoding. UTF-8 needs no option."
+            )
+        text = data.decode(encoding or "utf-8")
     except UnicodeError as error:
         raise _wrong_encoding(path, encoding or "UTF-8") from error
     except LookupError as error:
@@ -45,19 +48,40 @@ def read_text(path: Path, encoding: str | None, limit: int = MAX_FILE_BYTES) -> 
     return text.removeprefix("\ufeff")
 
 
+def _is_plainly_utf8(data: bytes, stated: str) -> bool:
+    """Beyond chance: a character or two of GBK often pass for accented letters in UTF-8."""
+    text = data.decode(errors="replace")
+    if (
+        "\0" in text
+        or text.encode() != data
+        or (as_stated := data.decode(stated, "replace")) == text
+    ):
+        return False
+    return max(text) >= "\u0800" or len(as_stated) == len(data)
+
+
+def first_line(path: Path) -> str:
+    """Its ASCII, in any encoding: enough to tell what kind of text file this is."""
+    with contextlib.suppress(OSError), path.open("rb") as file:
+        text = file.read(1024).decode("ascii", "ignore").replace("\0", "")
+        return "".join(text.strip().splitlines()[:1])
+    return ""
+
+
 def read_lines(
-    path: Path, encoding: str | None, limit: int = MAX_FILE_BYTES
+    path: Path, options: Options, limit: int = MAX_FILE_BYTES
 ) -> Iterator[tuple[int, str]]:
     """The stripped lines that are neither blank nor a comment, with their numbers."""
-    lines = io.StringIO(read_text(path, encoding, limit), newline=None)
+    lines = io.StringIO(read_text(path, options, limit), newline=None)
     for number, line in enumerate(map(str.strip, lines), start=1):
         if line and line[:2].strip() != "#":
             yield number, line
 
 
-def read_xml(path: Path, encoding: str | None) -> etree._Element:
-    """The root element. Without `encoding`, the file's own declaration holds."""
-    data = read_text(path, encoding).encode() if encoding else _read_bytes(path, MAX_FILE_BYTES)
+def read_xml(path: Path, options: Options) -> etree._Element:
+    """The root element. Without `options.encoding`, the file's own declaration holds."""
+    encoding = options.encoding
+    data = read_text(path, options).encode() if encoding else _read_bytes(path, MAX_FILE_BYTES)
     return parse_xml(data, path, encoding)
 
 
@@ -86,8 +110,8 @@ def parse_xml(data: bytes, path: object, encoding: str | None = None) -> etree._
     return root
 
 
-def read_json(path: Path, encoding: str | None) -> Any:
-    text = read_text(path, encoding, MAX_JSON_BYTES)
+def read_json(path: Path, options: Options) -> Any:
+    text = read_text(path, options, MAX_JSON_BYTES)
     try:
         return json.loads(text)
     except RecursionError as error:
@@ -97,11 +121,14 @@ def read_json(path: Path, encoding: str | None) -> Any:
         raise Malformed(path, line, f"not valid JSON ({cause}). Export it again.") from error
 
 
-def read_yaml(path: Path, encoding: str | None) -> Any:
+def read_yaml(path: Path, options: Options) -> Any:
     """Lists, dicts and strings only: `no` and `007` stay as typed, and tags mean nothing."""
-    text = read_text(path, encoding, MAX_YAML_BYTES).expandtabs(2).replace("\xa0", " ")
+    text = read_text(path, options, MAX_YAML_BYTES).expandtabs(2).replace("\xa0", " ")
     # Between double quotes, YAML would take a Windows path's backslashes for escapes.
     text = re.sub(r'"(?:[A-Za-z]:|\.\.?)\\[^"\n]*"', lambda path: path[0].replace("\\", "/"), text)
+    if not options.first_rules and (typo := _KEY_WITHOUT_SPACE.search(text)):
+        advice = f"a space must follow a plain colon after `{typo[1]}`, as in `0: cat`. Correct it."
+        raise Malformed(path, text.count("\n", 0, typo.end()) + 1, advice)
     try:
         depth = 0
         for event in yaml.parse(text, yaml.BaseLoader):
