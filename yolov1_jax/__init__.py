@@ -11,6 +11,8 @@ if TYPE_CHECKING:
     from yolov1_jax.core.targets import encode_targets
     from yolov1_jax.data.load import load_dataset
     from yolov1_jax.errors import UserError
+    from yolov1_jax.evaluation.arrays import mean_average_precision
+    from yolov1_jax.evaluation.evaluate import evaluate
     from yolov1_jax.inference.detections import Detections
     from yolov1_jax.inference.detector import Detector
     from yolov1_jax.models.backbones import register_backbone
@@ -26,9 +28,11 @@ __all__ = [
     "create_network",
     "decode_predictions",
     "encode_targets",
+    "evaluate",
     "load_config",
     "load_dataset",
     "loss_terms",
+    "mean_average_precision",
     "nms",
     "register_backbone",
     "yolo_loss",
@@ -45,9 +49,11 @@ _MODULES = {
     "create_network": "training.initial",
     "decode_predictions": "core.grid",
     "encode_targets": "core.targets",
+    "evaluate": "evaluation.evaluate",
     "load_config": "config",
     "load_dataset": "data.load",
     "loss_terms": "core.loss",
+    "mean_average_precision": "evaluation.arrays",
     "nms": "core.nms",
     "register_backbone": "models.backbones",
     "yolo_loss": "core.loss",

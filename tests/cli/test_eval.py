@@ -1,6 +1,7 @@
 import dataclasses
 import io
 import json
+import shutil
 import subprocess
 import sys
 import tarfile
@@ -12,10 +13,11 @@ from PIL import Image
 
 from yolov1_jax.cli import main
 from yolov1_jax.config import Backbone, Config, Grid, Head
+from yolov1_jax.data.load import load_dataset
 from yolov1_jax.models.network import Architecture, variable_shapes
 from yolov1_jax.training.run_folder import RunFolder
 from yolov1_jax.weights.model import Model, flatten
-from yolov1_jax.weights.model_file import save_model
+from yolov1_jax.weights.model_file import load_model, save_model
 
 FILES = ["eval", "--detections", "results", "--data", "data"]
 
@@ -86,6 +88,7 @@ def test_nothing_is_written_inside_the_dataset(capsys, monkeypatch):
         ([*FILES, "--workdir", "run"], "Leave it out"),
         ([*FILES, "--split", "dev"], "no labelled dev split"),
         ([*FILES, "--out", "data/new"], "inside the dataset"),
+        ([*FILES, "--tile", "900"], "are for a model"),
         ([*FILES, "--detections", "nowhere"], "nowhere is not a folder"),
     ],
 )
@@ -94,10 +97,11 @@ def test_mistakes_are_explained(capsys, words, message):
     assert message in capsys.readouterr().err
 
 
-def test_a_run_is_scored_on_its_own_data_and_its_result_files_score_the_same(capsys):
+@pytest.fixture
+def run():
     Path("data/VOC2007/JPEGImages").mkdir()
     for id in "1234":
-        Image.new("RGB", (500, 333)).save(f"data/VOC2007/JPEGImages/{id}.jpg")
+        Image.new("L", (500, 333), 50 * int(id)).save(f"data/VOC2007/JPEGImages/{id}.jpg")
     head = Head("dense", width=8, depth=1, hidden=0)
     config = Config(
         data="data", image_size=112, backbone=Backbone("mini"), head=head, train_split="trainval"
@@ -112,7 +116,10 @@ def test_a_run_is_scored_on_its_own_data_and_its_result_files_score_the_same(cap
     run = RunFolder("runs/mine")
     run.write_config(config, {})
     save_model(Model(architecture, ("cat",), weights), run.model_file)
+    return run
 
+
+def test_a_run_is_scored_on_its_own_data_and_its_result_files_score_the_same(run, capsys):
     assert main(["eval", "--config", "configs/mine.py", "--json"]) == 0
     scores = json.loads(capsys.readouterr().out)
     assert scores == {"map": 0.5, "ap": {"cat": 1, "dog": 0}, "images": 3, "protocol": "voc07"}
@@ -125,6 +132,120 @@ def test_a_run_is_scored_on_its_own_data_and_its_result_files_score_the_same(cap
     run.config_file.write_text('{"editor": "vi"}')  # a model beside another program's file
     assert main(["eval", f"--model={run.model_file}", "--data=data", "--json", "--no-files"]) == 0
     assert json.loads(capsys.readouterr().out) == scores
+
+
+def files_in(folder):
+    return {file: file.read_bytes() for file in Path(folder).rglob("*") if file.is_file()}
+
+
+@pytest.mark.parametrize("name", ["report.html", "comp4_det_test_dog.txt", "coco_results.json"])
+def test_anothers_file_stops_eval_before_it_scores(run, name, capsys, monkeypatch):
+    monkeypatch.setattr("yolov1_jax.cli.eval.evaluate", pytest.fail)
+    Path("out").mkdir()
+    Path("out", name).write_text("theirs")
+    assert main(["eval", "--model", "runs/mine", "--coco", "--out", "out"]) == 1
+    assert f"{name} was not written by `yolov1 eval`" in capsys.readouterr().err
+    assert files_in("out") == {Path("out", name): b"theirs"}
+
+
+def test_only_unchanged_files_from_the_same_sources_are_replaced(capsys):
+    shutil.copytree("results", "other")
+    shutil.copytree("data", "copy")
+    for _ in range(2):
+        assert main([*FILES, "--out", "out"]) == 0
+    before = files_in("out")
+    for words, name in ((["--detections", "other"], "results"), (["--data", "copy"], "data")):
+        assert main([*FILES[: 3 if name == "data" else 5], *words, "--out", "out"]) == 1
+        assert f"was made from {Path(name).resolve()}" in capsys.readouterr().err
+    assert files_in("out") == before
+    Path("out/report.html").write_text("my notes")
+    assert main([*FILES, "--out", "out"]) == 1
+    assert "report.html has been changed" in capsys.readouterr().err
+
+
+def test_a_run_keeps_its_files_when_it_moves_and_another_model_cannot_take_them(run, capsys):
+    assert main(["eval", "--model", "runs/mine", "--coco"]) == 0
+    shutil.copytree("runs/mine", "moved")
+    assert main(["eval", "--model", "moved/model.safetensors", "--out", "moved/eval-test"]) == 0
+    assert main(["eval", "--model", "runs/mine", "--out", "moved/eval-test"]) == 1
+    first = json.loads(Path("moved/eval-test/coco_results.json").read_text())[0]
+    assert first["bbox"] == pytest.approx([10, 10, 10, 10])
+
+
+def test_reports_without_a_ledger_are_kept_and_do_not_stop_a_run_from_being_scored(run):
+    (run.path / "eval-test").mkdir()
+    for name in ("report.html", "report.json", "eval-test/report.html", "eval-test/report.json"):
+        (run.path / name).write_text("from release 0.1.0")
+    before = files_in(run.path)
+    assert main(["eval", "--model", "runs/mine"]) == 0
+    assert files_in(run.path).items() > before.items()
+    assert json.loads((run.path / "eval-test-new/report.json").read_text())["map"] == 0.5
+
+
+def test_the_models_own_tile_is_the_default(run):
+    def cats(*options):
+        assert main(["eval", "--model", "runs/mine", *options]) == 0
+        return (run.path / "eval-test/comp4_det_test_cat.txt").read_text().splitlines()
+
+    tiled = cats("--tile", "333")
+    save_model(dataclasses.replace(load_model(run.path), tile=333), run.model_file)
+    assert cats() == tiled
+    # The model sees a cat at the same place in each window, and so one for an image without tiles.
+    assert len(tiled) > len(cats("--tile", "0")) == 3
+
+
+@pytest.fixture
+def unsplit():
+    """Forty cats in two folders without splits. Call it to write perfect result files."""
+    xml = Path("data/VOC2007/Annotations/1.xml").read_text()
+    for index in range(40):
+        image = Path(f"unsplit/{'monday' if index % 2 else 'tuesday'}/{index // 2}.png")
+        image.parent.mkdir(parents=True, exist_ok=True)
+        Image.new("L", (500, 333), index).save(image)
+        image.with_suffix(".xml").write_text(xml)
+
+    def write_results(named, splits, split_version=2):
+        dataset = load_dataset("unsplit", split_version=split_version)
+        ids = [record.id for split in splits for record in dataset.splits[split]]
+        Path("all").mkdir()
+        rows = "".join(f"{id} 0.9 11 11 20 20\n" for id in ids)
+        Path(f"all/comp4_det_{named}_cat.txt").write_text(rows)
+        return len(ids)
+
+    return write_results
+
+
+@pytest.mark.parametrize(
+    ("named", "splits", "split_version", "whole"),
+    [
+        ("test", ["train", "val"], 2, True),
+        ("val", ["train", "val"], 2, True),
+        ("test", ["val"], 2, True),
+        ("val", ["val"], 2, False),
+        ("val", ["val"], 1, False),
+        ("train", ["train"], 2, False),
+    ],
+)
+def test_result_files_meet_all_of_an_unsplit_folder_unless_they_are_for_a_part(
+    unsplit, capsys, named, splits, split_version, whole
+):
+    detected = unsplit(named, splits, split_version)
+    assert main(["eval", "--detections", "all", "--data", "unsplit", "--json", "--no-files"]) == 0
+    scores, images = json.loads(capsys.readouterr().out), 40 if whole else detected
+    assert (scores["images"], scores["map"]) == (images, pytest.approx(detected / images))
+
+
+def test_a_run_is_scored_on_the_split_of_its_own_version(run, unsplit):
+    ids = [[r.id for r in load_dataset("unsplit", split_version=n).splits["val"]] for n in (1, 2)]
+    assert ids[0] != ids[1]
+    stored = json.loads(run.config_file.read_text())
+    for version, expected in enumerate(ids, start=1):
+        run.config_file.write_text(
+            json.dumps(stored | {"data": "unsplit", "split_version": version})
+        )
+        assert main(["eval", "--model", "runs/mine"]) == 0
+        rows = (run.path / "eval-val/comp4_det_val_cat.txt").read_text().splitlines()
+        assert [row.split()[0] for row in rows] == expected
 
 
 def test_a_name_beyond_the_terminals_encoding_is_escaped(monkeypatch):

@@ -5,6 +5,7 @@ from etils import epath
 from yolov1_jax.data.records import Dataset, Record
 from yolov1_jax.errors import UserError
 from yolov1_jax.evaluation.comp4 import format_results, read_results
+from yolov1_jax.evaluation.scores import Scores
 from yolov1_jax.evaluation.tables import DetectionTable
 
 IDS = ("000001", "走廊 2", "a/1")
@@ -15,8 +16,8 @@ def dataset(*classes):
     return Dataset("d", classes, {"test": [Record(id, None, 100, 50, *nothing) for id in IDS]})
 
 
-def write_results(folder, *arguments):
-    for name, content in format_results(*arguments):
+def write_results(folder, detections, data, split):
+    for name, content in format_results(Scores(data, split, detections)):
         (folder / name).write_bytes(content)
 
 

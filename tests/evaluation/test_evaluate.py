@@ -1,13 +1,14 @@
 import dataclasses
+from pathlib import Path
 
 import numpy as np
 import pytest
 from PIL import Image
 
+from yolov1_jax import evaluate
 from yolov1_jax.config import Grid, Head
 from yolov1_jax.data.load import load_dataset
 from yolov1_jax.errors import UserError
-from yolov1_jax.evaluation.evaluate import detect_split
 from yolov1_jax.inference.detector import Detector
 from yolov1_jax.models.network import Architecture, variable_shapes
 from yolov1_jax.weights.model import Model, flatten
@@ -43,7 +44,7 @@ def model():
 
 def test_21_images_on_8_devices_each_count_once_under_the_datasets_classes(dataset, model):
     detector = Detector(model)
-    detections = detect_split(detector, dataset, "val")
+    detections = evaluate(detector, dataset, "val").detections
     assert detections.images.tolist() == list(range(21))
     assert detections.labels.tolist() == [1] * 21  # cats; the dataset has no dogs
     alone = [detector(record.image).boxes[0] for record in dataset.splits["val"]]
@@ -52,4 +53,13 @@ def test_21_images_on_8_devices_each_count_once_under_the_datasets_classes(datas
 
 def test_a_model_of_other_classes_is_refused(dataset, model):
     with pytest.raises(UserError, match=r"classes \(cow, dog\) are not those"):
-        detect_split(Detector(dataclasses.replace(model, classes=("cow", "dog"))), dataset, "val")
+        evaluate(Detector(dataclasses.replace(model, classes=("cow", "dog"))), dataset, "val")
+
+
+def test_a_path_a_dataset_and_tiles_larger_than_the_images_score_alike(dataset, model):
+    detector, folder = Detector(model), Path(str(dataset.splits["val"][0].image)).parents[1]
+    whole, tiled = evaluate(detector, folder), evaluate(detector, dataset, "val", tile=500)
+    assert (whole.split, whole.ap) == ("val", tiled.ap)
+    for ours, theirs in zip(whole.detections, tiled.detections, strict=True):
+        np.testing.assert_allclose(ours, theirs, atol=1e-3)
+    assert len(evaluate(detector, dataset, "trainval").records) == 42

@@ -5,10 +5,8 @@ import tarfile
 
 import pytest
 
-from yolov1_jax import Detector
+from yolov1_jax import Detector, evaluate
 from yolov1_jax.data.load import load_dataset
-from yolov1_jax.evaluation import metrics
-from yolov1_jax.evaluation.evaluate import detect_split
 from yolov1_jax.weights.model_file import BUNDLED
 
 
@@ -24,6 +22,4 @@ def test_it_beats_the_paper_on_photos_that_it_never_saw(shared, tmp_path):
     records = dataset.splits["test"][:48]
     detector = Detector.load("voc")
     assert detector.classes == dataset.classes
-    found = detect_split(detector, dataclasses.replace(dataset, splits={"test": records}), "test")
-    aps = metrics.average_precisions(found, metrics.GroundTruth.from_records(records), 20, "voc07")
-    assert metrics.mean_ap(aps) > 0.634
+    assert evaluate(detector, dataclasses.replace(dataset, splits={"test": records})).map > 0.634

@@ -1,4 +1,5 @@
 import itertools
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -18,5 +19,7 @@ def test_compiling_and_one_slow_call_do_not_count(monkeypatch, seconds, calls, t
     spent = []
     monkeypatch.setattr(speed, "perf_counter", lambda: sum(spent))
     image = np.zeros((30, 50, 3), np.uint8)
-    assert str(speed.measure_speed(lambda _: spent.append(next(durations)), image)) == text
+    monkeypatch.setattr(speed, "THREADS", 2)
+    detector = Mock(side_effect=lambda _: spent.append(next(durations)), is_exported=True)
+    assert str(speed.measure_speed(detector, image)) == f"{text}, in ONNX Runtime on 2 CPU cores"
     assert len(spent) == 1 + calls

@@ -1,10 +1,8 @@
 """COCO's AP, computed by faster-coco-eval."""
 
 import logging
-from collections.abc import Iterable
 
 import numpy as np
-from faster_coco_eval import COCO, COCOeval_faster
 
 from yolov1_jax.evaluation.tables import DetectionTable, GroundTruth
 
@@ -15,28 +13,20 @@ _FIGURES = ("ap", "ap50", "ap75", "ap_small", "ap_medium", "ap_large")
 
 def coco_ap(detections: DetectionTable, ground_truth: GroundTruth) -> dict[str, float | None]:
     """COCO's six AP figures, with difficult objects as crowds; None where no object counts."""
+    from faster_coco_eval import COCO, COCOeval_faster  # slow to import
+
     labels = np.unique(ground_truth.labels[~ground_truth.difficult])
     if not len(labels):
         return dict.fromkeys(_FIGURES)
     detections = detections.select(np.isin(detections.labels, labels))
+    images = np.union1d(detections.images, ground_truth.images)
     index = {
-        "images": [
-            {"id": image} for image in np.union1d(detections.images, ground_truth.images).tolist()
-        ],
+        "images": [{"id": image} for image in images.tolist()],
         "categories": [{"id": label} for label in labels.tolist()],
     }
     scorer = COCOeval_faster(
-        COCO(
-            {
-                **index,
-                "annotations": _annotations(
-                    ground_truth, "iscrowd", ground_truth.difficult.tolist()
-                ),
-            }
-        ),
-        COCO(
-            {**index, "annotations": _annotations(detections, "score", detections.scores.tolist())}
-        ),
+        COCO({**index, "annotations": annotations(ground_truth)}),
+        COCO({**index, "annotations": annotations(detections)}),
         "bbox",
         print_function=logger.debug,
     )
@@ -52,9 +42,12 @@ def coco_ap(detections: DetectionTable, ground_truth: GroundTruth) -> dict[str, 
     }
 
 
-def _annotations(
-    table: DetectionTable | GroundTruth, field: str, values: Iterable[float]
-) -> list[dict]:
+def annotations(table: DetectionTable | GroundTruth) -> list[dict]:
+    """A table's rows as COCO writes them."""
+    if isinstance(table, DetectionTable):
+        field, values = "score", table.scores.tolist()
+    else:
+        field, values = "iscrowd", table.difficult.astype(int).tolist()
     boxes = table.boxes.astype(np.float64)
     boxes[:, 2:] = np.maximum(boxes[:, 2:] - boxes[:, :2], 0)
     columns = (table.images, table.labels, boxes, boxes[:, 2] * boxes[:, 3])

@@ -13,6 +13,7 @@ from etils import epath
 
 from yolov1_jax.data.records import Dataset
 from yolov1_jax.errors import UserError
+from yolov1_jax.evaluation.scores import Scores
 from yolov1_jax.evaluation.tables import DetectionTable
 
 logger = logging.getLogger(__name__)
@@ -23,16 +24,18 @@ _UNSAFE_IN_A_FILE_NAME = r'[\x00-\x1f<>:"/\\|?*%]'
 _TO_VOC = np.array([1.0, 1.0, 0.0, 0.0])  # VOC counts pixels from 1 and includes the last
 
 
+class UnknownImage(UserError):
+    """A result file names an image that the split does not have."""
+
+
 def file_names(classes: Sequence[str], split: str) -> list[str]:
     return [f"comp4_det_{split}_{name}.txt" for name in _file_safe(classes)]
 
 
-def format_results(
-    detections: DetectionTable, dataset: Dataset, split: str
-) -> Iterator[tuple[str, bytes]]:
+def format_results(scores: Scores) -> Iterator[tuple[str, bytes]]:
     """The name and content of each class's file, which is empty if nothing was detected."""
-    ids = [record.id for record in dataset.splits[split]]
-    for label, name in enumerate(file_names(dataset.classes, split)):
+    ids, detections = [record.id for record in scores.records], scores.detections
+    for label, name in enumerate(file_names(scores.dataset.classes, scores.split)):
         own = detections.select(detections.labels == label)
         columns = own.images.tolist(), own.scores.tolist(), (own.boxes + _TO_VOC).tolist()
         text = "".join(
@@ -122,7 +125,7 @@ def _read_file(file: epath.Path, images: dict[str, int], split: str) -> np.ndarr
                 f"numbers, but found {line[:100]!r}."
             )
         if (image := images.get(_plain(fields[0]))) is None:
-            raise UserError(
+            raise UnknownImage(
                 f"{file}, line {number}: the {split} split has no image {fields[0][:100]!r}; its "
                 f"ids look like {next(iter(images), '')!r}. Check --data and --split."
             )

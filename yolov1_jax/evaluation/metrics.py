@@ -1,6 +1,6 @@
 """Precision against recall, and the figures that sum it up: AP, mAP and the best F1."""
 
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, get_args
 
 import numpy as np
 
@@ -8,6 +8,7 @@ from yolov1_jax.evaluation.matching import by_falling_score, match
 from yolov1_jax.evaluation.tables import DetectionTable, GroundTruth
 
 Protocol = Literal["voc07", "area"]
+PROTOCOLS = get_args(Protocol)
 
 
 class Curve(NamedTuple):

@@ -1,19 +1,22 @@
 import base64
 import io
 import json
-from types import SimpleNamespace
+from unittest.mock import Mock
 
 import lxml.html
 import numpy as np
 import pytest
 from PIL import Image
 
+from yolov1_jax.config import Config
 from yolov1_jax.data.images import ImageFile
 from yolov1_jax.data.records import Dataset, Record
 from yolov1_jax.evaluation.report import gallery, write_report
 from yolov1_jax.evaluation.scores import Scores
 from yolov1_jax.evaluation.tables import DetectionTable
 from yolov1_jax.inference.drawing import label_colour
+from yolov1_jax.inference.speed import Speed
+from yolov1_jax.models.network import Architecture
 from yolov1_jax.runtime.outputs import Outputs
 
 CLASSES = ("<b>=1+1", "灭火器 $_$", "unseen")
@@ -25,6 +28,7 @@ DETECTIONS = DetectionTable(
     np.array([0.9, 0.8, 0.7, 0.1], np.float32),
     np.zeros(4, np.int32),
 )
+ONE_OBJECT = np.array([0]), np.array([False])
 HISTORY = [{"step": 1, "loss": 3.0}, {"step": 2, "loss": float("nan")}, {"step": 2, "map": 0.5}]
 
 
@@ -48,10 +52,22 @@ def pixels(element):
     return np.asarray(Image.open(io.BytesIO(data))).astype(int)
 
 
+def fake_detector(confidence):
+    detector = Mock(is_exported=False, image_size=448, tile=900)
+    detector.model.architecture = Architecture("resnet18")
+    detector.confidence_map.return_value = confidence
+    return detector
+
+
 @pytest.fixture(scope="module")
 def report(tmp_path_factory):
-    detector = SimpleNamespace(confidence_map=lambda image: np.array([[0, 1], [0, 0]]))
-    return write(tmp_path_factory.mktemp("report"), history=HISTORY, detector=detector)
+    return write(
+        tmp_path_factory.mktemp("report"),
+        history=HISTORY,
+        detector=fake_detector(np.array([[0, 1], [0, 0]])),
+        speed=Speed(12.5, (200, 100), "JAX on 2 CPU cores"),
+        config=Config(data="<i>logos", epochs=30),
+    )
 
 
 def test_the_numbers(report):
@@ -85,14 +101,46 @@ def test_names_stay_text_and_a_class_without_objects_has_no_ap(report):
 
 def test_the_page_needs_no_other_file(report):
     links = [link for _, _, link, _ in report[1].iterlinks()]
-    assert len(links) == 6  # two charts, two mistakes, and two images of the grid
+    assert len(links) == 8  # two charts, and two images of each mistake and of the grid
     assert all(link.startswith("data:image/") for link in links)
 
 
-def test_a_miss_is_drawn_where_the_object_is(report):
-    image = pixels(report[1].xpath("//*[@class='gallery']//img")[1])
-    assert image.shape == (240, 480, 3)
-    np.testing.assert_allclose(image[120, 240], label_colour(gallery.MISTAKE), atol=40)
+def test_the_recipe_and_the_speed_are_named(report):
+    numbers, page = report
+    assert [" ".join(row.text.split()) for row in page.xpath("//dd")] == [
+        "resnet18",
+        "448 px, on a 7×7 grid, from tiles of 900 px and the whole image",
+        "30 epochs on the train split of <i>logos",
+        "12.5 ms for a 200×100 image, or 80.0 a second, in JAX on 2 CPU cores",
+    ]
+    assert (numbers["recipe"]["epochs"], numbers["speed"]["milliseconds"]) == (30, 12.5)
+
+
+@pytest.mark.parametrize(
+    ("box", "least_width"),
+    [([2300, 900, 2340, 930], 200), ([0, 2970, 40, 3000], 200), ([400, 90, 1600, 130], 900)],
+    ids=["small", "in a corner", "a line of text"],
+)
+def test_a_miss_is_enlarged_and_outlined(tmp_path, box, least_width):
+    photo = Image.new("L", (2400, 3000))
+    photo.paste(255, box)
+    photo.save(tmp_path / "page.jpg")
+    boxes = np.array([box]) / (photo.size * 2)
+    record = Record("page", ImageFile(tmp_path / "page.jpg"), *photo.size, boxes, *ONE_OBJECT)
+    scores = Scores(Dataset("d", CLASSES, {"val": [record]}), "val", DETECTIONS.select([]))
+    images = gallery.mistake_images(scores, {"image": "page", "label": CLASSES[0], "box": box})
+    close_up = pixels({"src": images["close_up"]})
+    rows, columns = np.nonzero(close_up.min(axis=-1) > 230)
+    assert np.ptp(columns) > least_width
+    outline = np.abs(close_up - label_colour(gallery.MISTAKE)).max(axis=-1) < 50
+    for drawn, white in zip(np.nonzero(outline), (rows, columns), strict=True):
+        np.testing.assert_allclose([drawn.min(), drawn.max()], [white.min(), white.max()], atol=9)
+
+
+@pytest.mark.parametrize("box", [[150, 80, 20, 10], [-90, -90, -50, -50], [5, 5, 5, 5]])
+def test_a_broken_box_from_a_result_file_is_shown(tmp_path, box):
+    detections = DETECTIONS._replace(boxes=np.array([OBJECT, box, OBJECT, box], np.float32))
+    assert len(write(tmp_path, detections)[1].xpath("//figcaption/img")) == 2
 
 
 def test_the_confident_cell_is_lit(report):
@@ -101,7 +149,7 @@ def test_the_confident_cell_is_lit(report):
 
 
 def test_no_detections(tmp_path):
-    detector = SimpleNamespace(confidence_map=lambda image: np.zeros((7, 7)))
+    detector = fake_detector(np.zeros((7, 7)))
     numbers, _ = write(tmp_path, DETECTIONS.select(DETECTIONS.scores > 1), detector=detector)
     assert (numbers["map"], numbers["threshold"], numbers["precision"]) == (0, None, None)
     assert len(numbers["worst_misses"]) == 3

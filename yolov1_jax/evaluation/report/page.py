@@ -12,13 +12,13 @@ from yolov1_jax.evaluation.report import gallery
 from yolov1_jax.evaluation.report.charts import training_charts
 from yolov1_jax.evaluation.report.summary import finite_history, summarise
 from yolov1_jax.evaluation.scores import Scores
+from yolov1_jax.inference.detector import Detector
 from yolov1_jax.inference.drawing import label_colour
-from yolov1_jax.inference.speed import Speed
+from yolov1_jax.inference.speed import Speed, measure_speed
 from yolov1_jax.runtime.outputs import Outputs
 
 if TYPE_CHECKING:
     from yolov1_jax.config import Config
-    from yolov1_jax.inference.detector import Detector
 
 REPORT_FILES = ("report.json", "report.html")
 _MOST_CONFUSION_CLASSES = 30
@@ -29,17 +29,20 @@ def write_report(
     scores: Scores,
     *,
     sources: Collection[str] = (),
-    detector: "Detector | None" = None,
+    detector: Detector | None = None,
     speed: Speed | None = None,
     config: "Config | None" = None,
     history: Sequence[dict] = (),
 ) -> None:
     """Write `REPORT_FILES`, as made from `sources`.
 
-    `config` and `history`, the rows of metrics.jsonl, are those of the detector's run.
+    `config` and `history`, the rows of metrics.jsonl, are those of the detector's run. Its
+    `speed` is measured here unless it is given.
     """
+    if detector and not speed and (image := scores.records[0].image):
+        speed = measure_speed(detector, image)
     summary: dict[str, Any] = summarise(scores) | {
-        "recipe": _recipe(detector, config),
+        "recipe": detector and _recipe(detector, config),
         "speed": speed and speed._asdict(),
         "history": finite_history(history),
     }
@@ -48,8 +51,10 @@ def write_report(
         speed=speed,
         charts=training_charts(summary["history"]),
         matrix=_confusion_table(scores.dataset.classes, np.array(summary["confusion"])),
-        image_of=lambda mistake: gallery.mistake_image(scores, mistake),
-        grid=None if detector is None else gallery.grid_images(scores, detector),
+        images_of=lambda mistake: gallery.mistake_images(scores, mistake),
+        grid=None
+        if detector is None or detector.is_exported
+        else gallery.grid_images(scores, detector),
         colours={
             "mistake": label_colour(gallery.MISTAKE),
             "labelled": label_colour(gallery.OBJECT),
@@ -62,14 +67,18 @@ def write_report(
             file.write_bytes(f"{text}\n".encode(errors="backslashreplace"))
 
 
-def _recipe(detector: "Detector | None", config: "Config | None") -> dict[str, Any]:
-    if config is None:
-        return {}
+def _recipe(detector: Detector, config: "Config | None") -> dict[str, Any]:
+    """None for what is not known: only a run records how it was trained."""
+    architecture = None if detector.is_exported else detector.model.architecture
     return {
-        "backbone": config.backbone.name,
-        "image_size": config.image_size,
-        "epochs": config.epochs,
-        "data": config.data,
+        "backbone": architecture and architecture.backbone,
+        "image_size": detector.image_size,
+        "grid": architecture and architecture.grid.size,
+        "tile": detector.tile,
+        "frozen": config and config.backbone.frozen,
+        "epochs": config and config.epochs,
+        "data": config and config.data,
+        "train_split": config and config.train_split,
     }
 
 

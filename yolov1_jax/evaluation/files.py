@@ -1,0 +1,41 @@
+"""What `eval` leaves in its output folder."""
+
+import logging
+from collections.abc import Collection, Iterable
+from typing import Any
+
+from etils import epath
+
+from yolov1_jax.evaluation.report import REPORT_FILES, write_report
+from yolov1_jax.evaluation.scores import Scores
+from yolov1_jax.runtime.outputs import Outputs, read_ledger
+
+logger = logging.getLogger(__name__)
+
+
+class EvalFiles:
+    """The report and the named result files. If one may not be replaced, this refuses at once."""
+
+    def __init__(
+        self, folder: epath.Path, sources: Collection[str], results: Collection[str] = ()
+    ) -> None:
+        self._outputs, self._sources = Outputs(folder, "eval"), sources
+        for name in (*REPORT_FILES, *results):
+            self._outputs.require_replaceable(name, sources)
+
+    def write_results(self, files: Iterable[tuple[str, bytes]]) -> None:
+        for name, content in files:
+            with self._outputs.writing(name, self._sources) as file:
+                file.write_bytes(content)
+
+    def write_report(self, scores: Scores, **about_the_model: Any) -> None:
+        write_report(self._outputs, scores, sources=self._sources, **about_the_model)
+        logger.info("Report: %s", self._outputs.folder / "report.html")
+
+
+def default_folder(usual: epath.Path) -> epath.Path:
+    """Release 0.1.0 kept no ledger, so nothing says whether its files were edited. They stay."""
+    if not all((usual / name).exists() for name in REPORT_FILES) or read_ledger(usual):
+        return usual
+    logger.info("%s holds an earlier release's report, which is kept.", usual)
+    return usual.with_name(f"{usual.name}-new")
