@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from yolov1_jax.inference.detector import Detector
     from yolov1_jax.models.backbones import register_backbone
     from yolov1_jax.training.initial import create_network
+    from yolov1_jax.training.launch import train
 
 __all__ = [
     "Detections",
@@ -35,6 +36,7 @@ __all__ = [
     "mean_average_precision",
     "nms",
     "register_backbone",
+    "train",
     "yolo_loss",
 ]
 
@@ -56,6 +58,7 @@ _MODULES = {
     "mean_average_precision": "evaluation.arrays",
     "nms": "core.nms",
     "register_backbone": "models.backbones",
+    "train": "training.launch",
     "yolo_loss": "core.loss",
 }
 

@@ -1,5 +1,6 @@
 import json
 import os
+import shutil
 import subprocess
 import sys
 import time
@@ -15,11 +16,7 @@ from yolov1_jax.training.results import Results
 # 21 images make 3 steps an epoch, the last one short, and divide among no number of devices.
 SPLITS = {"train": 21, "val": 21, "test": 3}
 CONFIG = """
-from yolov1_jax.config import Backbone
-from yolov1_jax.config import Config
-from yolov1_jax.config import Grid
-from yolov1_jax.config import Head
-from yolov1_jax.config import Optimizer
+from yolov1_jax.config import Backbone, Config, Grid, Head, Optimizer
 
 def get_config():
     return Config(
@@ -38,12 +35,12 @@ class Project:
         self.config.write_text(CONFIG)
         for folder in ("JPEGImages", "Annotations", "ImageSets/Main"):
             (self.data / folder).mkdir(parents=True)
-        random = np.random.default_rng(0)
+        places = iter(np.random.default_rng(0).permutation(19 * 19).tolist())  # no two are alike
         for split, count in SPLITS.items():
             ids = [f"{split}{index:02}" for index in range(count)]
             (self.data / f"ImageSets/Main/{split}.txt").write_text("\n".join(ids))
             for index, id in enumerate(ids):
-                left, top = random.integers(1, 20, 2).tolist()
+                left, top = (1 + side for side in divmod(next(places), 19))
                 self.draw(id, [(("red", "blue")[index % 2], left, top, left + 26, top + 20)])
 
     def draw(self, id, objects, size=(48, 40)):
@@ -79,6 +76,10 @@ class Project:
         file = self.root / run / "metrics.jsonl"
         rows = map(json.loads, file.read_text().split("\n")[:-1] if file.exists() else [])
         return [(row["step"], row[key]) for row in rows if key in row]
+
+    def contents(self, run="run"):
+        files = (x for x in (self.root / run).rglob("*") if x.is_file() and x.name != ".lock")
+        return {file: file.read_bytes() for file in files}
 
     def saved_steps(self, run="run"):
         names = os.listdir(self.root / run / "checkpoints")
@@ -125,10 +126,17 @@ def finished(new_project):
     return project
 
 
+@pytest.fixture
+def used(project, finished):
+    """A project with its own copy of a finished run, whose data has therefore moved."""
+    shutil.copytree(finished.root / "run", project.root / "run")
+    return project
+
+
 class Process(subprocess.Popen):
-    def finish(self, status=0):
+    def finish(self, status=0, timeout=600):
         """Wait for this exit status, and return standard output and error."""
-        out, err = self.communicate(timeout=600)
+        out, err = self.communicate(timeout=timeout)
         assert self.returncode == status, err
         assert "Traceback" not in err, err
         return out, err
@@ -145,7 +153,7 @@ def spawn(tmp_path_factory):
         environment |= {
             "JAX_PLATFORMS": "cpu",
             "XLA_FLAGS": f"--xla_force_host_platform_device_count={devices}",
-            "JAX_COMPILATION_CACHE_DIR": str(compiled),
+            "JAX_COMPILATION_CACHE_DIR": os.environ.get("JAX_COMPILATION_CACHE_DIR", str(compiled)),
             "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS": "0",
         }
         command = [sys.executable, *([script] if script else ["-c", code]), *words]
@@ -156,3 +164,4 @@ def spawn(tmp_path_factory):
     yield start
     for process in started:
         process.kill()
+        process.communicate()

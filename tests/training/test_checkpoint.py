@@ -1,5 +1,9 @@
+import errno
 import json
+import os
+import re
 import shutil
+from unittest.mock import Mock
 
 import numpy as np
 import orbax.checkpoint as ocp
@@ -37,13 +41,6 @@ def test_the_last_two_are_kept_and_a_relative_path_works(folder, monkeypatch):
     np.testing.assert_equal(restore("checkpoints"), ARRAYS)
 
 
-def test_a_buckets_address_reaches_orbax_unchanged(monkeypatch):
-    places = []
-    monkeypatch.setattr(ocp, "CheckpointManager", lambda place, options: places.append(str(place)))
-    Checkpoints(epath.Path("gs://bucket/run/checkpoints"))
-    assert places == ["gs://bucket/run/checkpoints"]
-
-
 def test_a_newer_format_asks_for_an_upgrade(folder):
     (folder / "3/format/metadata").write_text(json.dumps({"format_version": 2}))
     with pytest.raises(UserError, match=r"format version 2.*upgrade"):
@@ -69,8 +66,9 @@ def test_a_half_deleted_older_checkpoint_does_no_harm(folder):
 
 @pytest.mark.parametrize("other", [{"kernel": np.zeros((50, 40))}, {"bias": np.zeros(2)}])
 def test_another_networks_checkpoint_is_refused(folder, other):
-    with pytest.raises(UserError, match="not a checkpoint of this run"):
+    with pytest.raises(UserError, match="another network's") as refusal:
         restore(folder, ARRAYS | other)
+    assert "Delete" not in str(refusal.value)
 
 
 def test_another_programs_checkpoint_is_refused(folder):
@@ -78,3 +76,32 @@ def test_another_programs_checkpoint_is_refused(folder):
         manager.save(4, args=ocp.args.StandardSave({"kernel": np.zeros(2)}))
     with pytest.raises(UserError, match="not a checkpoint of this run"):
         restore(folder)
+
+
+@pytest.mark.parametrize(
+    "error",
+    [
+        PermissionError(errno.EACCES, "Permission denied"),
+        MemoryError(),
+        ValueError("UNAVAILABLE: All 32 retry attempts failed"),
+    ],
+)
+def test_a_checkpoint_that_cannot_be_reached_is_not_called_damaged(folder, monkeypatch, error):
+    monkeypatch.setattr(ocp.CheckpointManager, "restore", Mock(side_effect=error))
+    with pytest.raises(UserError, match=f"could not read.*{str(error)[-10:]}") as refusal:
+        restore(folder)
+    assert not re.search("damaged|Delete", str(refusal.value))
+
+
+@pytest.mark.parametrize(
+    ("code", "remedy"),
+    [(errno.ENOSPC, "Free some space"), (errno.EFBIG, "ulimit -f"), (errno.EROFS, "Remove that")],
+)
+def test_a_failed_save_names_its_own_cause(folder, monkeypatch, code, remedy):
+    error = ValueError(f"Error writing [OS error {code}: {os.strerror(code)}]")  # as TensorStore's
+    monkeypatch.setattr(ocp.CheckpointManager, "save", Mock(side_effect=error))
+    with Checkpoints(epath.Path(folder)) as checkpoints, pytest.raises(UserError) as refusal:
+        checkpoints.save(4, ARRAYS)
+    message = str(refusal.value)
+    assert os.strerror(code) in message and remedy in message
+    assert ("Free" in message) == (code == errno.ENOSPC)

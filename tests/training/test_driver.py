@@ -16,18 +16,6 @@ from yolov1_jax.training.run_folder import RunFolder
 from yolov1_jax.weights.model_file import load_model, save_model
 
 
-@pytest.fixture
-def used(project, finished):
-    """A project with its own copy of a finished run, whose data has therefore moved."""
-    shutil.copytree(finished.root / "run", project.root / "run")
-    return project
-
-
-def contents(folder):
-    files = (file for file in folder.rglob("*") if file.is_file() and file.name != ".lock")
-    return {file: file.read_bytes() for file in files}
-
-
 def after_logging(patch, step, action):
     write = MetricsLog.write
 
@@ -53,6 +41,7 @@ def test_a_run_leaves_its_files_and_eval_agrees_with_its_log(finished, capsys):
     assert main(["eval", f"--model={run}", "--split=val", "--json", "--no-files"]) == 0
     scores, best = json.loads(capsys.readouterr().out), max(dict(finished.rows("map")).values())
     assert best > 0
+    assert json.loads((run / "report.json").read_text("utf-8"))["speed"]["size"] == [48, 40]
     assert (scores["images"], scores["map"]) == (21, pytest.approx(best))
 
 
@@ -110,24 +99,14 @@ def test_more_epochs_go_on_from_the_saved_step_on_the_longer_schedule(used, fini
     ],
 )
 def test_other_settings_or_data_are_refused(used, capsys, changes, edit, difference):
-    before = contents(used.root / "run")
+    before = used.contents()
     if edit:
         edit(used)
     assert used.train(**changes) == 1
     message = capsys.readouterr().err
     assert difference in message
     assert "--workdir" in message and "init_from" in message
-    assert contents(used.root / "run") == before
-
-
-@pytest.mark.parametrize("name", ["config.json", "model.safetensors", "checkpoints/5/file"])
-def test_another_programs_files_are_not_overwritten(project, capsys, name):
-    file = project.root / "run" / name
-    file.parent.mkdir(parents=True)
-    file.write_text('{"seed": 0}')
-    assert project.train() == 1
-    assert "choose another --workdir" in capsys.readouterr().err
-    assert contents(project.root / "run") == {file: b'{"seed": 0}'}
+    assert used.contents() == before
 
 
 def test_a_second_run_in_the_folder_is_refused(project, capsys):

@@ -1,12 +1,15 @@
 """Two processes of two CPU devices each, on loopback."""
 
 import json
+import os
 import signal
 import socket
+import time
 
 import chex
 import numpy as np
 import pytest
+import safetensors.numpy
 
 from yolov1_jax.training.run_folder import RunFolder
 
@@ -73,3 +76,41 @@ def test_a_refusal_on_one_host_ends_both(project, hosts):
             assert "another run is using" in host.finish(1)[1]
     for host in hosts(project.command("one disk"), project.command("another disk")):
         assert "do not see the same" in host.finish(1)[1]
+
+
+def test_a_checkpoint_that_fails_ends_both(project, hosts):
+    resource = pytest.importorskip("resource")
+    lead, other = hosts(project.command(**RUN, checkpoint_seconds=0))
+    project.wait_for_step(1, lead)
+    resource.prlimit(lead.pid, resource.RLIMIT_FSIZE, (300_000, 300_000))
+    for host in (lead, other):
+        assert "could not write a checkpoint" in host.finish(1, timeout=60)[1]
+
+
+def test_a_run_in_a_bucket_survives_the_loss_of_a_host(
+    project, unbroken, hosts, bucket, monkeypatch
+):
+    emulator = os.environ["STORAGE_EMULATOR_HOST"]
+    # TensorStore has settings of its own. With these it looks for no credentials or other host.
+    monkeypatch.setenv("TENSORSTORE_GCS_HTTP_URL", emulator)
+    monkeypatch.setenv("GCE_METADATA_ROOT", emulator.removeprefix("http://"))
+    monkeypatch.setenv("GOOGLE_AUTH_TOKEN_FOR_TESTING", "none")
+    folder = RunFolder(f"{bucket}/run")
+    command = [*project.command(**RUN), f"--workdir={folder.path}"]
+
+    lead, other = hosts([*command, "--config.checkpoint_seconds=0"])
+    while not (folder.checkpoints / "4").exists():  # the fourth, so old ones have been deleted
+        assert lead.poll() is None, lead.communicate()[1]
+        time.sleep(0.2)
+    other.kill()
+    assert "lost contact with another host" in lead.finish(1, timeout=60)[1]
+
+    for host in hosts(command):
+        assert "Resuming from step" in host.finish()[1]
+    np.testing.assert_equal(
+        safetensors.numpy.load(folder.model_file.read_bytes()), unbroken.model()
+    )
+    logged = [(row["step"], row["loss"]) for row in folder.history() if "loss" in row]
+    assert logged == unbroken.rows("loss")
+    assert len([x for x in folder.checkpoints.iterdir() if x.name.isdigit()]) == 2
+    assert (folder.path / "report.html").exists() and any((folder.path / "tensorboard").iterdir())

@@ -1,6 +1,5 @@
 """Real processes, signals and limits."""
 
-import resource
 import shutil
 import signal
 from pathlib import Path
@@ -21,6 +20,7 @@ def unbroken(new_project, spawn):
 
 
 def test_signals_save_and_a_full_disk_keeps_what_was_saved(project, unbroken, spawn):
+    resource = pytest.importorskip("resource")
     saved = 0
     for number in (signal.SIGTERM, signal.SIGINT):
         process = spawn(project.command(**LONG))
@@ -34,7 +34,7 @@ def test_signals_save_and_a_full_disk_keeps_what_was_saved(project, unbroken, sp
         process = spawn(project.command(**LONG, checkpoint_seconds=seconds))
         resource.prlimit(process.pid, resource.RLIMIT_FSIZE, (300_000, 300_000))
         message = process.finish(1)[1]
-        assert cause in message and "Free some space" in message
+        assert cause in message and "ulimit -f" in message
         assert project.saved_steps()[-1] == saved
 
     spawn(project.command(**LONG)).finish()

@@ -9,6 +9,7 @@ import warnings
 from collections.abc import Sequence
 
 from yolov1_jax.errors import UserError
+from yolov1_jax.runtime.messages import StderrHandler
 
 COMMANDS = {
     "check": "show what is in a dataset, and what is wrong with it",
@@ -65,19 +66,12 @@ def _gather_overrides(words: list[str]) -> list[str]:
     return rewritten
 
 
-class _StderrHandler(logging.Handler):
-    """Looks up `sys.stderr` for each line, because a progress bar replaces it while it runs."""
-
-    def emit(self, record: logging.LogRecord) -> None:
-        print(record.getMessage(), file=sys.stderr, flush=True)
-
-
 def _prepare_output() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):  # a name may be beyond the terminal's encoding
         sys.stdout.reconfigure(errors="backslashreplace")
     # Pillow warns from 89 million pixels, which phones reach. `data.images` has its own limit.
     warnings.filterwarnings("ignore", r"Image size \(\d+ pixels\) exceeds")
     logger = logging.getLogger("yolov1_jax")
-    logger.handlers = [_StderrHandler()]
+    logger.handlers = [StderrHandler()]
     logger.setLevel(logging.INFO)
     logger.propagate = False

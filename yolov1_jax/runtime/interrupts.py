@@ -6,7 +6,7 @@ import threading
 from collections.abc import Iterator
 
 
-class Interrupted(Exception):
+class Interrupted(KeyboardInterrupt):
     """Training saved its state and stopped, because of this signal."""
 
     def __init__(self, signal_number: int) -> None:

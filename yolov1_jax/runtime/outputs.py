@@ -91,6 +91,11 @@ class Outputs:
             # Recorded first, so that a kill in between leaves either version ours.
             self._record(Entry(name, self._command, sorted(sources), _sha256(unfinished), kind))
 
+    def adopt(self, name: str) -> None:
+        """Take a file as this command's, where the caller knows that by other means."""
+        if (path := self.folder / name).exists():
+            self._record(Entry(name, self._command, [], _sha256(path), ""))
+
     def remove(self, name: str, sources: Collection[str] = ()) -> None:
         """Delete an outdated output, under the rule for replacing it."""
         self.require_replaceable(name, sources)

@@ -4,6 +4,8 @@ import contextlib
 import functools
 import os
 import signal
+import threading
+import time
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -17,6 +19,8 @@ from yolov1_jax.runtime.process import prepare_process
 
 AXIS = "devices"
 _MESSAGE_BYTES = 2048
+# A host that has failed is gone after the first, and the others give up on it after the second.
+_EXIT_SECONDS, _HEARTBEAT_SECONDS = 10, 30
 
 
 @functools.cache
@@ -26,7 +30,7 @@ def start() -> None:
     arguments = cluster_arguments(os.environ, jax.config.values["jax_platforms"] or "")
     if arguments is not None and not jax.distributed.is_initialized():
         on_sigterm = signal.getsignal(signal.SIGTERM)
-        jax.distributed.initialize(**arguments)
+        jax.distributed.initialize(**arguments, heartbeat_timeout_seconds=_HEARTBEAT_SECONDS)
         # JAX's preemption service, which Orbax needs, would swallow SIGTERM outside the loop.
         signal.signal(signal.SIGTERM, on_sigterm)
         _connect_hosts()
@@ -87,6 +91,30 @@ def any_host(*flags: bool) -> list[bool]:
 
 
 @contextlib.contextmanager
+def watching_hosts() -> Iterator[None]:
+    """Explain a lost host, and after any failure let this one exit without waiting for others."""
+    try:
+        yield
+    except BaseException as error:
+        if jax.process_count() > 1:
+            threading.Thread(target=_cut_exit_short, daemon=True).start()
+            # Only Gloo raises. On accelerators, JAX ends the process when the heartbeats stop.
+            if "gloo" in str(error).lower() and not isinstance(error, UserError):
+                raise UserError(
+                    "lost contact with another host, which has stopped or cannot be reached. "
+                    "Run the same command on all hosts again to resume."
+                ) from error
+        raise
+
+
+def _cut_exit_short() -> None:
+    """At exit, JAX waits minutes for the other hosts, which may be waiting for this one."""
+    threading.main_thread().join()
+    time.sleep(_EXIT_SECONDS)
+    os._exit(1)
+
+
+@contextlib.contextmanager
 def failing_together() -> Iterator[None]:
     """If the block fails on one host, it fails on all, so that none is left waiting.
 
@@ -115,17 +143,23 @@ def host_share(batch: np.ndarray) -> np.ndarray:
     return np.split(batch, jax.process_count())[jax.process_index()]
 
 
+def devices_for(rows: int) -> list[jax.Device]:
+    """As many of this host's devices as can share this many rows equally."""
+    devices = jax.local_devices()
+    return devices[: max(count for count in range(1, len(devices) + 1) if rows % count == 0)]
+
+
 def shard(batch: Any) -> Any:
     """Spread this host's rows over its devices, in the layout that `pmap` takes."""
-    devices = jax.local_device_count()
-    split = jax.tree.map(lambda rows: rows.reshape(devices, -1, *rows.shape[1:]), batch)
-    return jax.device_put(split, _sharding(AXIS))
+    devices = devices_for(len(jax.tree.leaves(batch)[0]))
+    split = jax.tree.map(lambda rows: rows.reshape(len(devices), -1, *rows.shape[1:]), batch)
+    return jax.device_put(split, _sharding(devices, AXIS))
 
 
-def replicate(tree: Any) -> Any:
-    """Copy to each of this host's devices, with no leading device axis."""
-    return jax.device_put(tree, _sharding())
+def replicate(tree: Any, devices: list[jax.Device] | None = None) -> Any:
+    """Copy to these devices, or to each of this host's, with no leading device axis."""
+    return jax.device_put(tree, _sharding(devices or jax.local_devices()))
 
 
-def _sharding(*axes: str) -> NamedSharding:
-    return NamedSharding(Mesh(np.array(jax.local_devices()), (AXIS,)), PartitionSpec(*axes))
+def _sharding(devices: list[jax.Device], *axes: str) -> NamedSharding:
+    return NamedSharding(Mesh(np.array(devices), (AXIS,)), PartitionSpec(*axes))

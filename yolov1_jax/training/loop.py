@@ -64,6 +64,7 @@ class Loop:
 
                 with parallel.failing_together():
                     self._log(step, np.stack(jax.device_get(pending)), logged_at, bar)
+                    self.checkpoints.raise_if_failed()
                 pending.clear()
                 if self._is_validation(step):
                     self._validate(step, state)
@@ -75,7 +76,8 @@ class Loop:
                 if stop:
                     break
                 logged_at = time.perf_counter()
-            self.checkpoints.wait()
+            with parallel.failing_together():
+                self.checkpoints.wait()
             if parallel.any_host(bool(signals))[0]:
                 logger.warning("Stopped and saved. The same command resumes.")
                 raise Interrupted(signals[0] if signals else signal.SIGTERM)
@@ -117,7 +119,7 @@ class Loop:
         self._require_finite(step, state)
         with parallel.failing_together():
             self.log.flush()  # a resumed run does not log these steps again
-        self.checkpoints.save(step, named_arrays(state), self.frozen_checksum)
+            self.checkpoints.save(step, named_arrays(state), self.frozen_checksum)
 
     def _require_finite(self, step: int, state: State) -> None:
         # The last update can overflow after its own loss was finite.

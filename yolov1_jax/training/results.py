@@ -15,15 +15,14 @@ from yolov1_jax.evaluation.scores import Scores
 from yolov1_jax.evaluation.sharded import detect_rows
 from yolov1_jax.inference.detector import Detector
 from yolov1_jax.inference.drawing import contact_sheet
+from yolov1_jax.inference.speed import measure_speed
 from yolov1_jax.models.network import Network
 from yolov1_jax.runtime import parallel
-from yolov1_jax.runtime.outputs import Outputs
-from yolov1_jax.runtime.storage import replacing
 from yolov1_jax.training.examples import ExampleSource
-from yolov1_jax.training.run_folder import RunFolder
+from yolov1_jax.training.run_folder import SAMPLES_FILE, RunFolder
 from yolov1_jax.training.teacher import PROJECTION
 from yolov1_jax.weights.model import DEFAULT_THRESHOLD, Model, Weights, for_prediction, in_backbone
-from yolov1_jax.weights.model_file import load_model, save_model
+from yolov1_jax.weights.model_file import MODEL_FILE, load_model, model_bytes
 from yolov1_jax.weights.pretrained import weights_source
 
 logger = logging.getLogger(__name__)
@@ -62,33 +61,32 @@ class Results:
     def keep_last(self, average: Weights) -> None:
         self._save(self._model(average))
 
-    def report(self, history: list[dict[str, Any]]) -> None:
+    def report(self, detector: Detector, history: list[dict[str, Any]]) -> None:
         """Describe the saved model, on data that it was not trained on if there is any."""
-        with parallel.failing_together():
-            model = load_model(self._folder.model_file)
         unseen = "val" if self.validates else "test"
         split = unseen if self._dataset.splits.get(unseen) else "train"
-        found, _, score = self._score(model, split)
+        found, _, score = self._score(detector.model, split)
         logger.info("mAP on %s: %.4f (%s)", split, score, self._dataset.protocol)
         with parallel.failing_together():
             if parallel.is_lead():
-                self._write_report(model, split, found, history)
+                self._describe(detector, Scores(self._dataset, split, found), history)
 
-    def _write_report(
-        self, model: Model, split: str, found: metrics.DetectionTable, history: list[dict[str, Any]]
-    ) -> None:
-        folder, detector = self._folder.path, Detector(model)
-        write_report(
-            Outputs(folder, "train", "--workdir"),
-            Scores(self._dataset, split, found),
-            detector=detector,
-            config=self._config,
-            history=history,
-        )
-        samples = [record.image for record in self._dataset.splits[split][:_SAMPLES]]
-        sheet = contact_sheet([detector(image).draw() for image in samples if image])
-        with replacing(folder / "detections.jpg") as unfinished, unfinished.open("wb") as file:
+    def _describe(self, detector: Detector, scores: Scores, history: list[dict[str, Any]]) -> None:
+        outputs, records = self._folder.outputs, self._dataset.splits[scores.split]
+        samples = [record.image for record in records[:_SAMPLES] if record.image]
+        speed = measure_speed(detector, samples[0])
+        if self._folder.holds_evals_report():
+            logger.warning("The report in %s is that of `yolov1 eval`, and stays.", outputs.folder)
+        else:
+            config = self._config
+            write_report(
+                outputs, scores, detector=detector, speed=speed, config=config, history=history
+            )
+        sheet = contact_sheet([detector(image).draw() for image in samples])
+        with outputs.writing(SAMPLES_FILE, kind="drawing") as path, path.open("wb") as file:
             sheet.save(file, "JPEG", quality=90)
+        logger.info("The model, report.html and %s are in %s.", SAMPLES_FILE, outputs.folder)
+        logger.info("Speed on this machine: %s.", speed)
 
     def _model(self, average: Weights) -> Model:
         weights = self._frozen | jax.tree.map(np.array, jax.device_get(average))
@@ -117,4 +115,5 @@ class Results:
         named = weights_source(self._config.backbone) if self._config.head_only_file else None
         with parallel.failing_together():
             if parallel.is_lead():
-                save_model(model, self._folder.model_file, named)
+                with self._folder.outputs.writing(MODEL_FILE, durable=True) as unfinished:
+                    unfinished.write_bytes(model_bytes(model, named))

@@ -58,7 +58,12 @@ def load_model(source: str | os.PathLike[str]) -> Model:
 
 
 def save_model(model: Model, path: epath.PathLike, backbone_source: str | None = None) -> None:
-    """Write a model. With `backbone_source`, only its head, in float16, and that reference."""
+    with replacing(path, durable=True) as unfinished:
+        unfinished.write_bytes(model_bytes(model, backbone_source))
+
+
+def model_bytes(model: Model, backbone_source: str | None = None) -> bytes:
+    """A model's file. With `backbone_source`, only its head, in float16, and that reference."""
     spec = model.architecture.spec
     description: dict[str, Any] = {
         "format_version": FORMAT_VERSION,
@@ -86,10 +91,9 @@ def save_model(model: Model, path: epath.PathLike, backbone_source: str | None =
             }
             weights = {k: v.astype(np.float16) for k, v in weights.items() if not in_backbone(k)}
         else:
-            logger.info("The backbone differs from %s, so %s holds it.", backbone_source, path)
+            logger.info("The backbone differs from %s, so the file holds it.", backbone_source)
     description["crc32"] = _crc32(weights)
-    with replacing(path, durable=True) as unfinished:
-        unfinished.write_bytes(safetensors.numpy.save(weights, {_KEY: json.dumps(description)}))
+    return safetensors.numpy.save(weights, {_KEY: json.dumps(description)})
 
 
 def _holds_backbone_of(file: Path, model: Model) -> bool:

@@ -1,0 +1,55 @@
+"""`yolov1_jax.train`."""
+
+import asyncio
+import json
+import logging
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+
+import yolov1_jax as yolo
+from yolov1_jax.training.results import Results
+
+
+def in_a_thread(work):
+    with ThreadPoolExecutor() as pool:
+        return pool.submit(work).result()
+
+
+def in_a_notebook(work):
+    async def cell():
+        return work()
+
+    return asyncio.run(cell())
+
+
+@pytest.mark.parametrize("place", [in_a_thread, in_a_notebook])
+def test_python_trains_what_the_command_does(project, finished, monkeypatch, capsys, place):
+    monkeypatch.setattr(Results, "report", lambda *_: None)
+    monkeypatch.chdir(project.root)
+    logger = logging.getLogger("yolov1_jax")
+    for name, value in {"handlers": [], "propagate": False}.items():  # no logging is set up
+        monkeypatch.setattr(logger, name, value)
+    detector = place(lambda: yolo.train(yolo.load_config(project.config), data=project.data))
+    project.assert_same_run(finished, "runs/data")
+    np.testing.assert_equal(detector.model.weights, finished.model())
+    assert "Epoch 4: mAP" in capsys.readouterr().err and not logger.handlers
+
+
+def test_a_batch_that_the_devices_do_not_divide_is_adapted(project, finished, capsys):
+    asked = {"batch_size": 2, "optimizer__learning_rate": 1.5e-3}
+    assert project.train(**asked) == 0
+    assert "batch_size is 8, and the learning rate 0.003" in capsys.readouterr().err
+    project.assert_same_run(finished)
+    assert project.train(**asked, epochs=5) == 0
+    assert project.saved_steps() == [12, 15]
+
+
+@pytest.mark.slow
+def test_a_resumed_run_keeps_a_batch_that_the_devices_do_not_divide(used, capsys):
+    file = used.root / "run/config.json"
+    file.write_text(json.dumps(json.loads(file.read_text()) | {"batch_size": 7}))
+    assert used.train(batch_size=7, epochs=5) == 0
+    assert "on 7 × cpu" in capsys.readouterr().err
+    assert used.saved_steps() == [12, 15]
