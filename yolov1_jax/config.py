@@ -68,7 +68,7 @@ class Teacher:
 
 @dataclass(frozen=True)
 class Optimizer:
-    name: Literal["adamw", "sgd"] = "adamw"
+    name: Literal["adamw", "muon", "sgd"] = "adamw"
     learning_rate: float = 1e-3
     backbone_factor: float = 1.0  # the backbone's learning rate, relative to the head's
     # "steps" is the paper's: a tenth after 75/135 of the run, and a hundredth after 105/135.

@@ -25,7 +25,8 @@ class _Crop:
 
     def read_bytes(self) -> bytes:
         left, top, right, bottom = self.window
-        pixels, encoded = _decoded(self.whole, self.whole.fingerprint()), io.BytesIO()
+        pixels = _decoded(self.whole, self.whole.fingerprint())  # type: ignore[arg-type]
+        encoded = io.BytesIO()
         Image.fromarray(pixels[top:bottom, left:right]).save(encoded, "PPM")
         return encoded.getvalue()
 
@@ -37,7 +38,7 @@ def on_crops(records: Sequence[Record], tile: int, with_whole: bool = True) -> l
     """Each image's tiles and, as in prediction, the whole of it. A `tile` of 0 changes nothing."""
     if not tile:
         return list(records)
-    cropped = []
+    cropped: list[Record] = []
     for record in records:
         crops = list(_crops(record, tile))
         full = [crop for crop in crops if crop.labels.size]
@@ -59,7 +60,8 @@ def _crops(record: Record, tile: int) -> Iterator[Record]:
         yield Record(
             f"{record.id}#{index}",
             record.image and _Crop(record.image, tuple(window.tolist())),
-            *(end - start).tolist(),
+            width=int(end[0] - start[0]),
+            height=int(end[1] - start[1]),
             boxes=((inside[stays] - start) / (end - start)).reshape(-1, 4),
             labels=record.labels[stays],
             difficult=record.difficult[stays],

@@ -44,7 +44,7 @@ def starting_weights(config: Config, classes: tuple[str, ...], resuming: bool) -
     if not (given or resuming) and (frozen or config.optimizer.backbone_factor < 1):
         logger.warning(
             "%s has no pretrained weights, yet the config %s. To train it fully, set "
-            "backbone.frozen and backbone.frozen_stem to false, and optimizer.backbone_factor to 1.",
+            "backbone.frozen and frozen_stem to false, and optimizer.backbone_factor to 1.",
             backbone.name,
             "freezes random ones" if frozen else "lowers its learning rate",
         )

@@ -6,6 +6,7 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from yolov1_jax.config import Optimizer
+from yolov1_jax.models.head import OUTPUT_LAYERS
 from yolov1_jax.weights.model import Weights, in_backbone
 
 _PAPER_DROPS = (75 / 135, 105 / 135)
@@ -29,6 +30,10 @@ def descent(settings: Optimizer) -> optax.GradientTransformation:
     decay = optax.add_decayed_weights(settings.weight_decay, mask=_kernels)
     if settings.name == "adamw":
         direction = optax.chain(optax.scale_by_adam(b1=settings.momentum), decay)
+    elif settings.name == "muon":
+        # Scaled so that AdamW's rates and decays carry over. Optax's own update points downhill.
+        muon = optax.contrib.muon(1.0, consistent_rms=0.2, muon_weight_dimension_numbers=_matrices)
+        direction = optax.chain(muon, optax.scale(-1.0), decay)
     else:
         direction = optax.chain(decay, optax.trace(settings.momentum))
     return optax.chain(
@@ -41,6 +46,20 @@ def descent(settings: Optimizer) -> optax.GradientTransformation:
 
 def _kernels(params: Weights) -> dict[str, bool]:
     return {name: name.endswith("/kernel") for name in params}
+
+
+def _matrices(params: Weights) -> dict[str, optax.contrib.MuonDimensionNumbers | None]:
+    """The kernels that Muon orthogonalises. Adam takes the depthwise and the output ones."""
+
+    def axes(name: str, shape: tuple[int, ...]) -> optax.contrib.MuonDimensionNumbers | None:
+        if not name.endswith("/kernel") or shape[-2] == 1 or name.split("/")[-2] in OUTPUT_LAYERS:
+            return None
+        return optax.contrib.MuonDimensionNumbers(tuple(range(len(shape) - 1)), len(shape) - 1)
+
+    return {
+        name: value if isinstance(value, optax.MaskedNode) else axes(name, value.shape)
+        for name, value in params.items()
+    }
 
 
 def _backbone(params: Weights) -> dict[str, bool]:
