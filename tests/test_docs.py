@@ -65,8 +65,6 @@ def test_python_examples_run(page, tmp_path, monkeypatch):
             commands = (words for words in commands_in(code) if words[0] == "export")
             exports |= {parse(words).out.name: words for words in commands}
             continue
-        if "onnxruntime" in code:
-            pytest.importorskip("jax2onnx")
         for file in [file for file in exports if file in code]:
             assert cli.main(exports.pop(file)) == 0
         exec(compile(code, page.name, "exec"), names)

@@ -1,3 +1,4 @@
+import dataclasses
 import json
 import os
 import sys
@@ -5,12 +6,15 @@ from pathlib import Path
 
 import jax
 import numpy as np
+import onnxruntime
 import pytest
 from PIL import Image
 
 from tests.inference import colour_model as known
 from tests.inference.colour_model import BLUE, PURPLE, RED, image
 from yolov1_jax import cli
+from yolov1_jax.export import files
+from yolov1_jax.runtime import parallel
 from yolov1_jax.weights.model_file import save_model
 
 
@@ -33,11 +37,8 @@ def test_stablehlo_takes_any_size_and_carries_its_classes(export):
     assert tuple(json.loads(bytes(found["description"]))["classes"]) == known.CLASSES
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("words", [[], ["--int8", "--data", "data"]], ids=["float", "int8"])
 def test_onnx(export, words):
-    pytest.importorskip("jax2onnx")
-    onnxruntime = pytest.importorskip("onnxruntime")
     os.makedirs("data/train")
     for number in range(4):
         Image.fromarray(image(PURPLE)).save(f"data/train/{number}.png")
@@ -55,11 +56,35 @@ def test_onnx(export, words):
     assert (b"QuantizeLinear" in Path("model.onnx").read_bytes()) == bool(words)
 
 
+def test_only_an_unchanged_export_of_the_same_model_is_replaced(export, capsys, monkeypatch):
+    monkeypatch.setattr(files, "to_stablehlo", lambda program: b"%g" % program.threshold)
+    out = Path("m.stablehlo")
+    assert export("--out", out.name) == 0
+    assert export("--out", out.name, "--model", "./colours", "--threshold", "0.5") == 0
+    save_model(known.colour_model(), "other")
+    assert export("--out", out.name, "--model", "other") == 1
+    assert "was made from" in capsys.readouterr().err
+    assert out.read_bytes() == b"0.5"
+    out.write_bytes(b"edited")
+    assert export("--out", out.name) == 1
+    assert out.read_bytes() == b"edited"
+
+
+def test_an_export_joins_no_cluster_and_says_that_it_does_not_tile(export, capsys, monkeypatch):
+    monkeypatch.setattr(files, "to_stablehlo", lambda program: b"")
+    monkeypatch.setattr(parallel, "start", pytest.fail)
+    save_model(dataclasses.replace(known.colour_model(), tile=64), "colours")
+    assert export("--out", "m.stablehlo") == 0
+    assert "tiles of 64 pixels, and the file itself does not tile" in capsys.readouterr().err
+
+
 @pytest.mark.parametrize(
     ("words", "message"),
     [
         (["--out", "."], "is a folder"),
-        (["--out", "./colours"], "trained weights"),
+        (["--out", "./colours", "--format", "stablehlo"], "not written by `yolov1 export`"),
+        (["--out", "m.stablehlo", "--model", "m.onnx"], "an export already"),
+        (["--out", "m.stablehlo", "--no-nms"], "only for ONNX"),
         (["--out", "run/model.safetensors"], "trained weights"),
         (["--out", "m.onnx", "--int8"], "--int8 and --data go together"),
         (["--out", "m.stablehlo", "--int8", "--data", "shapes"], "only for ONNX"),
@@ -68,7 +93,7 @@ def test_onnx(export, words):
     ],
 )
 def test_mistakes_write_nothing(export, capsys, monkeypatch, words, message):
-    monkeypatch.setitem(sys.modules, "jax2onnx", None)
+    monkeypatch.setitem(sys.modules, "onnx", None)
     assert export(*words) == 1
     assert message in capsys.readouterr().err
     assert os.listdir() == ["colours"]

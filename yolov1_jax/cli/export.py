@@ -1,21 +1,14 @@
 """`yolov1 export`: write a model as ONNX or StableHLO."""
 
 import argparse
-import importlib.util
-import logging
 from pathlib import Path
 
 from yolov1_jax.cli.data_option import add_data_option
 from yolov1_jax.data.load import load_dataset
 from yolov1_jax.errors import UserError
-from yolov1_jax.export.program import Program
-from yolov1_jax.export.stablehlo import to_stablehlo
+from yolov1_jax.export.files import export_model
 from yolov1_jax.inference.engine import DISPLAY_IOU
-from yolov1_jax.runtime import parallel
-from yolov1_jax.runtime.storage import replacing
-from yolov1_jax.weights.model_file import load_model
-
-logger = logging.getLogger(__name__)
+from yolov1_jax.runtime.process import prepare_process
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -25,6 +18,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--out", required=True, type=Path, metavar="FILE", help="such as model.onnx")
     add("--threshold", type=float, help="the score to exceed (default: the model's own)")
     add("--iou", type=float, default=DISPLAY_IOU, help="for suppression (default: %(default)s)")
+    add("--fixed-size", action="store_true", help="ONNX for batches of the network's own size")
+    add("--no-nms", action="store_true", help="as --fixed-size, but give every box and score")
     add("--int8", action="store_true", help="quantise an ONNX network; needs --data")
     add_data_option(parser, "the dataset whose training images calibrate --int8")
     add("--encoding", help="of annotation files that are not UTF-8, such as gbk")
@@ -33,36 +28,19 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     out = args.out.expanduser()
     as_onnx = args.format == "onnx" if args.format else out.suffix.lower() != ".stablehlo"
-    _refuse_mistakes(args, out, as_onnx)
-    parallel.start()
-    model = load_model(args.model)
-    threshold = model.threshold if args.threshold is None else args.threshold
-    program = Program(model, threshold, args.iou)
-    if as_onnx:
-        from yolov1_jax.export.onnx_file import to_onnx
-
-        dataset = load_dataset(args.data, encoding=args.encoding) if args.int8 else None
-        content = to_onnx(program, dataset)
-    else:
-        content = to_stablehlo(program)
-    with replacing(out) as unfinished:
-        unfinished.write_bytes(content)
-    logger.info("Wrote %s (%.1f MB), for scores above %.3g.", out, len(content) / 1e6, threshold)
-    return 0
-
-
-def _refuse_mistakes(args: argparse.Namespace, out: Path, as_onnx: bool) -> None:
-    if out.is_dir():
-        raise UserError(f"--out {out} is a folder. Name a file, such as {out / 'model.onnx'}.")
-    source = Path(args.model).expanduser()
-    is_source = out.exists() and source.exists() and out.samefile(source)
-    if is_source or out.suffix.lower() in (".safetensors", ".weights"):
-        raise UserError(
-            f"--out {out} is the name of trained weights. End it in .onnx or .stablehlo."
-        )
-    if args.int8 and not as_onnx:
-        raise UserError("--int8 is only for ONNX. Use --format onnx.")
+    if not as_onnx and (args.int8 or args.fixed_size or args.no_nms):
+        raise UserError("--int8, --fixed-size and --no-nms are only for ONNX. Use --format onnx.")
     if args.int8 != bool(args.data):
         raise UserError("--int8 and --data go together: the data's images calibrate the int8.")
-    if as_onnx and not all(map(importlib.util.find_spec, ["jax2onnx", "onnxruntime"])):
-        raise UserError("ONNX export needs the onnx extra: pip install 'yolov1-jax[onnx]'")
+    prepare_process()
+    export_model(
+        args.model,
+        out,
+        as_onnx=as_onnx,
+        threshold=args.threshold,
+        iou=args.iou,
+        int8_data=load_dataset(args.data, encoding=args.encoding) if args.int8 else None,
+        fixed_size=args.fixed_size,
+        nms=not args.no_nms,
+    )
+    return 0

@@ -19,7 +19,7 @@ from yolov1_jax.errors import UserError
 CALIBRATION_IMAGES = 128
 _WEIGHTED = ("Conv", "Gemm")
 # Between two convolutions, these would otherwise force a return to float.
-_BETWEEN = ("Add", "LeakyRelu", "MaxPool", "Relu", "Reshape", "Transpose")
+_BETWEEN = ("Add", "LeakyRelu", "MaxPool", "Relu", "Reshape", "Resize", "Transpose")
 _GROUP = 4  # pixels that the first convolution takes at once
 
 
@@ -32,20 +32,25 @@ def calibration_inputs(dataset: Dataset, size: int) -> Iterator[np.ndarray]:
         yield read_square(record.image, size)[0].transpose(2, 0, 1)[None].astype(np.float32)
 
 
-def quantise(model: onnx.ModelProto, inputs: Iterator[np.ndarray]) -> onnx.ModelProto:
-    """The model with QuantizeLinear pairs, whose ranges are those seen on `inputs`."""
+def quantise(
+    model: onnx.ModelProto, inputs: Iterator[np.ndarray], symmetric: bool
+) -> onnx.ModelProto:
+    """The model with QuantizeLinear pairs, whose ranges are those seen on `inputs`.
+
+    TensorRT needs them signed and `symmetric`, which wastes half of the levels after a ReLU.
+    """
 
     class Reader(quantization.CalibrationDataReader):
         def get_next(self) -> dict[str, np.ndarray] | None:
             return next(({model.graph.input[0].name: values} for values in inputs), None)
 
-    _group_first_pixels(model.graph)
+    if not symmetric:
+        _group_first_pixels(model.graph)
     for number, node in enumerate(model.graph.node):
         node.name = f"{node.op_type}_{number}"
-    # Calibration also takes the range of NMS's scores, which is infinite and never used.
-    with tempfile.TemporaryDirectory() as folder, np.errstate(invalid="ignore"):
+    with tempfile.TemporaryDirectory() as folder:
         before, after = Path(folder, "float.onnx"), Path(folder, "int8.onnx")
-        quantization.quant_utils.add_pre_process_metadata(model)  # `tidy` has done that work
+        quantization.quant_utils.add_pre_process_metadata(model)  # it is folded already
         onnx.save(model, before)
         quantization.quantize_static(
             before,
@@ -53,13 +58,17 @@ def quantise(model: onnx.ModelProto, inputs: Iterator[np.ndarray]) -> onnx.Model
             Reader(),
             op_types_to_quantize=[*_WEIGHTED, *_BETWEEN],
             nodes_to_quantize=_network_nodes(model.graph),
-            activation_type=quantization.QuantType.QUInt8,
+            activation_type=quantization.QuantType["QInt8" if symmetric else "QUInt8"],
             weight_type=quantization.QuantType.QInt8,
             per_channel=True,
             # With all eight bits, sums overflow on x86 processors without VNNI.
-            reduce_range=True,
-            # Box coordinates and residual streams need more than 256 levels.
-            extra_options={"OpTypesToExcludeOutputQuantization": ["Gemm"]},
+            reduce_range=not symmetric,
+            extra_options={
+                # Box coordinates and residual streams need more than 256 levels.
+                "OpTypesToExcludeOutputQuantization": ["Gemm"],
+                "ActivationSymmetric": symmetric,
+                "QuantizeBias": not symmetric,  # TensorRT takes no int32 there
+            },
         )
         return onnx.load(after)
 
@@ -71,7 +80,7 @@ def _network_nodes(graph: onnx.GraphProto) -> list[str]:
     in_int8: set[str] = set()
     for node in graph.node:
         weighted = node.op_type in _WEIGHTED and node.input[1] in weights
-        if weighted or (node.op_type in _BETWEEN and in_int8.issuperset(node.input)):
+        if weighted or (node.op_type in _BETWEEN and set(node.input) <= in_int8 | weights | {""}):
             names.append(node.name)
             if node.op_type != "Gemm":
                 in_int8.update(node.output)

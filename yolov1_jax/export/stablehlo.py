@@ -14,7 +14,7 @@ PLATFORMS = ("cpu", "cuda", "rocm", "tpu")
 
 def to_stablehlo(program: Program) -> bytes:
     """A file for `jax.export.deserialize`. Shapes are static, so the detections stay padded."""
-    detect_one, size = program.function(), program.model.architecture.image_size
+    detect, size = program.detections(), program.model.architecture.image_size
     # StableHLO has no strings, so the class names travel as the bytes of a JSON text.
     description = np.frombuffer(json.dumps(program.description()).encode(), np.uint8)
 
@@ -22,7 +22,8 @@ def to_stablehlo(program: Program) -> bytes:
         height, width = (jnp.asarray(side, jnp.float32) for side in image.shape[:2])
         down, across = (_stretch_matrix(side, size) for side in image.shape[:2])
         rows = jnp.einsum("yh,hwc->ywc", down, image.astype(jnp.float32))
-        boxes, scores, labels = detect_one(jnp.einsum("xw,ywc->yxc", across, rows)[None])
+        square = jnp.einsum("xw,ywc->yxc", across, rows)
+        boxes, scores, labels = (column[0] for column in detect(square[None]))
         return {
             "boxes": boxes * jnp.stack([width, height, width, height]),
             "scores": scores,
