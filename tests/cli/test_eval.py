@@ -263,6 +263,19 @@ def test_result_files_are_scored_without_jax():
     assert subprocess.run([sys.executable, "-c", code], capture_output=True).returncode == 0
 
 
+@pytest.mark.slow
+def test_an_export_scores_like_its_run_without_jax(run, capsys):
+    pytest.importorskip("jax2onnx")
+    # No box passes this threshold, which is for display and not for scoring.
+    assert main(["export", "--model", "runs/mine", "--out", "m.onnx", "--threshold", "1"]) == 0
+    words = ["eval", "--model", "m.onnx", "--data", "data", "--json"]
+    code = f"import sys, yolov1_jax.cli as c; sys.exit(c.main({words}) or 'jax' in sys.modules)"
+    done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    assert json.loads(done.stdout)["ap"] == {"cat": 1, "dog": 0}
+    assert "in ONNX Runtime" in Path("runs/eval-m.onnx-test/report.html").read_text("utf-8")
+
+
 def test_a_public_detectors_scores_are_reproduced(shared, capsys):
     with tarfile.open(shared / "data/voc2007-scoring.tar.gz") as archive:
         archive.extraction_filter = getattr(tarfile, "data_filter", None)

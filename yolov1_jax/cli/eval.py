@@ -165,7 +165,8 @@ def _model_files(
     run = _absolute(str(own_run.path))
     # Files inside a run do not name it by its path, so that it may be moved with them.
     is_inside = not args.out or Path(os.path.realpath(args.out)).parent == Path(run)
-    return _files(args, f"{own_run.path}/eval-{split}", "its run" if is_inside else run, results)
+    source = "the run that holds it" if is_inside else run
+    return _files(args, f"{own_run.path}/eval-{split}", source, results)
 
 
 def _files(
