@@ -78,7 +78,9 @@ def evaluate_results(
             return score(dataset, chosen)
         with contextlib.suppress(comp4.UnknownImage):
             earlier = load_dataset(data, encoding=encoding, need_images=False, split_version=1)
-            return score(earlier, chosen)
+            scores = score(earlier, chosen)
+            logger.info("The result files are for the %s part that release 0.1.0 made.", chosen)
+            return scores
     if not split:
         logger.info("The result files are not for that part, so all these images are scored.")
     return score(dataset, split or "trainval")
