@@ -15,6 +15,7 @@ from yolov1_jax.backends.blocks import side_by_side
 from yolov1_jax.data.images import read_square
 from yolov1_jax.data.records import Dataset
 from yolov1_jax.errors import UserError
+from yolov1_jax.export.int8_weights import balance_channels, compensate_rounding
 
 CALIBRATION_IMAGES = 128
 _WEIGHTED = ("Conv", "Gemm")
@@ -42,8 +43,11 @@ def quantise(
 
     class Reader(quantization.CalibrationDataReader):
         def get_next(self) -> dict[str, np.ndarray] | None:
-            return next(({model.graph.input[0].name: values} for values in inputs), None)
+            return next(({model.graph.input[0].name: values} for values in remaining), None)
 
+    images = list(inputs)
+    remaining = iter(images)
+    balance_channels(model, images)
     if not symmetric:
         _group_first_pixels(model.graph)
     for number, node in enumerate(model.graph.node):
@@ -70,7 +74,9 @@ def quantise(
                 "QuantizeBias": not symmetric,  # TensorRT takes no int32 there
             },
         )
-        return onnx.load(after)
+        quantised = onnx.load(after)
+    compensate_rounding(quantised, model, images, limit=127 if symmetric else 64)
+    return quantised
 
 
 def _network_nodes(graph: onnx.GraphProto) -> list[str]:
@@ -117,7 +123,13 @@ def _group_first_pixels(graph: onnx.GraphProto) -> None:
         helper.make_node("Pad", [conv.input[0], "shift_pads"], ["shifted"]),
         *_reshape_channels_last("shifted", "grouped_shape", "grouped"),
         helper.make_node(
-            "Conv", ["grouped", "grouped_kernel", "grouped_bias"], ["grouped_out"], pads=[1, 0] * 2
+            "Conv",
+            ["grouped", "grouped_kernel", "grouped_bias"],
+            ["grouped_out"],
+            pads=[1, 0] * 2,
+            kernel_shape=[3, 2],
+            dilations=[1, 1],
+            group=1,
         ),
         *_reshape_channels_last("grouped_out", "spread_shape", conv.output[0]),
     ]
