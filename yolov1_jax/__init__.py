@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from yolov1_jax.evaluation.evaluate import evaluate
     from yolov1_jax.inference.detections import Detections
     from yolov1_jax.inference.detector import Detector
+    from yolov1_jax.inference.predict import predict
     from yolov1_jax.models.backbones import register_backbone
     from yolov1_jax.training.initial import create_network
     from yolov1_jax.training.launch import train
@@ -35,6 +36,7 @@ __all__ = [
     "loss_terms",
     "mean_average_precision",
     "nms",
+    "predict",
     "register_backbone",
     "train",
     "yolo_loss",
@@ -57,6 +59,7 @@ _MODULES = {
     "loss_terms": "core.loss",
     "mean_average_precision": "evaluation.arrays",
     "nms": "core.nms",
+    "predict": "inference.predict",
     "register_backbone": "models.backbones",
     "train": "training.launch",
     "yolo_loss": "core.loss",

@@ -55,3 +55,29 @@ def test_a_contact_sheet_fills_rows_and_keeps_proportions():
     assert sheet.size == (200, 200)
     assert [sheet.getpixel(xy) for xy in [(5, 50), (150, 50), (50, 150)]] == colours
     assert sheet.getpixel((50, 30)) == sheet.getpixel((150, 150)) == (255, 255, 255)
+
+
+@pytest.mark.parametrize(
+    "box",
+    [
+        [40, 5, 1200, 70],
+        [0, 0, 300, 30],
+        [600, 800, 624, 824],
+        [1216, 0, 1239, 20],
+        [0, 0, 99, 1753],
+    ],
+    ids=["header", "corner", "small", "small in a corner", "margin"],
+)
+def test_nothing_is_drawn_over_an_object(box):
+    drawn = np.asarray(draw_boxes(black(1754, 1240), [box], [0], ["header 0.98"]))
+    left, top, right, bottom = box
+    # At the image's edge, the line has to lie inside the box.
+    assert not drawn[top + 3 : bottom - 2, max(left + 3, 5) : right - 2][2:-2].any()
+    assert np.count_nonzero(drawn.any(axis=-1)) > np.count_nonzero(
+        np.asarray(draw_boxes(black(1754, 1240), [box], [0], [""])).any(axis=-1)
+    )
+
+
+def test_a_caption_avoids_the_object_above_its_own():
+    drawn = draw_boxes(black(), [[100, 100, 150, 130], [100, 85, 130, 99]], [0, 1], ["cat", ""])
+    assert not np.asarray(drawn)[86:99, 101:130].any()

@@ -44,7 +44,7 @@ class Folder:
         self.hidden: list[Entry] = []
         self._by_suffix: dict[str, list[Entry]] = defaultdict(list)
         image_suffixes = IMAGE_SUFFIXES - HEIF_SUFFIXES if options.first_rules else IMAGE_SUFFIXES
-        for entry in sorted(_walk(root)):
+        for entry in sorted(walk(root)):
             kind = suffix(entry[-1])
             if entry[-1].startswith("."):
                 self.hidden.append(entry)
@@ -132,7 +132,7 @@ def _split_of(entry: Entry) -> str | None:
     return split_of_path(entry[:-1] if is_image else entry)
 
 
-def _walk(root: Path) -> Iterable[Entry]:
+def walk(root: Path) -> Iterable[Entry]:
     pending: list[tuple[Entry, frozenset[str]]] = [((), frozenset())]
     while pending:
         parts, ancestors = pending.pop()

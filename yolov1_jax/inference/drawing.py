@@ -42,32 +42,64 @@ def draw_boxes(
 ) -> Image.Image:
     """A copy of an RGB uint8 image with `boxes` (N, 4), in its pixels, coloured by label.
 
-    Earlier boxes lie on top, and an empty caption draws none. Lines and text grow with the image.
+    Earlier boxes lie on top, and an empty caption draws none. Lines and captions stay outside their
+    box where the image has room, and grow with the image, but less for a small object.
     """
-    image = Image.fromarray(pixels).convert("RGB")
+    image = Image.fromarray(pixels)
+    image = image if image.mode == "RGB" else image.convert("RGB")
     pen = ImageDraw.Draw(image)
     side = math.sqrt(image.width * image.height)
-    line, text_size = max(1, round(side / 200)), max(11, round(side / 28))
     last_pixel = np.tile(image.size, 2) - 1
     corners = np.clip(np.reshape(boxes, (-1, 4)), 0, last_pixel).round().astype(int)
-    corners = np.sort(corners.reshape(-1, 2, 2), axis=1).reshape(-1, 4).tolist()
+    corners = np.sort(corners.reshape(-1, 2, 2), axis=1).reshape(-1, 4)
+    shorter = np.min(corners[:, 2:] - corners[:, :2], axis=1)
+    scales = side * np.clip(shorter / (side / 12), 0.5, 1)
+    lines = np.maximum(1, (scales / 300).round().astype(int))
+    outlines = np.clip(corners + (lines[:, None] - 1) * [-1, -1, 1, 1], 0, last_pixel)
     colours = [label_colour(label) for label in np.asarray(labels, int).tolist()]
-    marks = list(zip(corners, colours, captions, strict=True))[::-1]
 
-    for box, colour, _ in marks:
-        pen.rectangle(box, outline=colour, width=line)
-    for (left, top, _, _), colour, caption in marks:
-        if not caption:
-            continue
-        font = _font(_font_file(caption), text_size)
-        _, _, right, bottom = pen.textbbox((0, 0), caption, font=font)
-        width, height = right + 2 * line, max(bottom, text_size * 1.2) + line
-        x = max(0, min(left, image.width - width))
-        y = top - height if top >= height else top
-        pen.rectangle((x, y, x + width, y + height), fill=colour)
-        is_light = np.dot(colour, (0.299, 0.587, 0.114)) > 135
-        pen.text((x + line, y), caption, fill="black" if is_light else "white", font=font)
+    marks = list(zip(outlines.tolist(), lines.tolist(), colours, captions, scales, strict=True))
+    for outline, line, colour, _, _ in reversed(marks):
+        pen.rectangle(outline, outline=colour, width=line)
+    taken, tags = outlines + np.array([0, 0, 1, 1]), []
+    for index, (_, _, colour, caption, scale) in enumerate(marks):
+        if caption:
+            tag = _tag(caption, colour, max(11, round(scale / 45)))
+            place = _free_place(tag.size, image.size, taken, index)
+            taken = np.vstack([taken, place])
+            tags.append((tag, (int(place[0]), int(place[1]))))
+    for tag, corner in reversed(tags):
+        image.paste(tag, corner)
     return image
+
+
+def _free_place(
+    size: tuple[int, int], image_size: tuple[int, int], taken: np.ndarray, own: int
+) -> np.ndarray:
+    """Of the places around box `own`, the one that hides least of it and of all that is `taken`."""
+    (width, height), (left, top, right, bottom) = size, taken[own].tolist()
+    starts = [(x, y) for x in (left, right - width) for y in (top - height, bottom)]
+    starts += [(x, y) for y in (top, bottom - height) for x in (right, left - width)]
+    corners = np.maximum(0, np.minimum(starts, np.subtract(image_size, size)))
+    places = np.hstack([corners, corners + size])
+    sides = np.minimum(places[:, None, 2:], taken[:, 2:]) - np.maximum(
+        corners[:, None], taken[:, :2]
+    )
+    shares = sides.clip(0).prod(axis=-1) / (taken[:, 2:] - taken[:, :2]).prod(axis=-1)
+    # Hiding next to nothing of a large box is no reason to leave the usual place.
+    return places[np.argmin(shares.sum(axis=1).round(1) + (shares[:, own] > 0))]
+
+
+@functools.lru_cache(maxsize=512)  # a video shows the same ones again and again
+def _tag(caption: str, colour: tuple[int, int, int], text_size: int) -> Image.Image:
+    font, margin = _font(_font_file(caption), text_size), max(1, text_size // 6)
+    caption = " ".join(caption.split())
+    _, _, right, bottom = font.getbbox(caption)
+    size = round(right) + 2 * margin, round(max(bottom, text_size * 1.2)) + 1
+    tag = Image.new("RGB", size, colour)
+    is_light = np.dot(colour, (0.299, 0.587, 0.114)) > 135
+    ImageDraw.Draw(tag).text((margin, 0), caption, "black" if is_light else "white", font)
+    return tag
 
 
 def contact_sheet(images: Sequence[Image.Image], columns: int = 4, cell: int = 400) -> Image.Image:

@@ -1,128 +1,191 @@
 """One pass over the sources: detect, report, draw and save, as a stream."""
 
+import collections
 import contextlib
 import itertools
 import logging
-import os
-from collections.abc import Collection, Iterable, Iterator, Sequence
-from dataclasses import dataclass
-from typing import Any, TypeVar
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Generic, TypeAlias, TypeVar
 
 import numpy as np
 
+from yolov1_jax.data.images import ImageLike
 from yolov1_jax.errors import UserError
-from yolov1_jax.inference.detections import Detections
 from yolov1_jax.inference.detector import Detector
-from yolov1_jax.inference.out_folder import OutFolder
+from yolov1_jax.inference.image_files import drawing_name
+from yolov1_jax.inference.out_folder import OutFolder, in_part
+from yolov1_jax.inference.pages import read_pages
+from yolov1_jax.inference.results import Result
 from yolov1_jax.inference.sources import Source
-from yolov1_jax.inference.video import VideoReader, VideoWriter
-from yolov1_jax.inference.writers import FILES, Result, Write, yolo_file
+from yolov1_jax.inference.video import Frame, VideoReader
+from yolov1_jax.inference.video_writer import AddFrame, writing_video
 from yolov1_jax.runtime.prefetch import ordered_map
-from yolov1_jax.runtime.storage import replacing
 
 logger = logging.getLogger(__name__)
 T = TypeVar("T")
-_JPEG_QUALITY = 90
+Item: TypeAlias = tuple[Source, int | None, float | None, ImageLike]  # a result without its boxes
 
 
-def output_names(sources: list[Source], formats: Collection[str], drawn: bool) -> Iterator[str]:
-    """The files that a job will write, apart from the labels of frames."""
-    yield from (FILES[name] for name in formats)
-    if "yolo" in formats:
-        yield from map(yolo_file, sources)
-    if drawn:
-        yield from map(_drawn_name, sources)
+class GrowingFile(Generic[T]):
+    """A file that begins with its first item. If it fails, it is given up, and nothing else is."""
+
+    def __init__(
+        self,
+        writing: contextlib.AbstractContextManager[Callable[[T], object]],
+        fail: Callable[[Exception], None],
+    ) -> None:
+        self._writing, self._fail = writing, fail
+        self._write: Callable[[T], object] | None = None
+        self._open = contextlib.ExitStack()
+
+    def add(self, item: T) -> None:
+        try:
+            self._write = self._write or self._open.enter_context(self._writing)
+            self._write(item)
+        except (UserError, OSError) as error:
+            self._write = lambda _: None
+            self.close(error)
+
+    def close(self, error: Exception | None = None) -> None:
+        try:
+            with self._open:
+                if error:
+                    raise error
+        except (UserError, OSError) as failure:
+            self._fail(failure)
 
 
 @dataclass
 class Job:
     detector: Detector
-    settings: dict[str, Any]  # the detector's threshold, iou and classes
-    writers: Sequence[Write]
-    drawings: OutFolder | None
+    settings: dict[str, Any]  # the detector's threshold, iou, classes and tile
+    out: OutFolder | None
     signals: Sequence[int]  # grows when the user asks to stop
+    listeners: list[Callable[[Result], object]] = field(default_factory=list)
     done: int = 0
-    failed: int = 0
+    errors: list[str] = field(default_factory=list)
+    read: set[str] = field(default_factory=set)  # what the results so far were made from
+    _unreadable: set[Source] = field(default_factory=set)
 
     def run(self, sources: Sequence[Source]) -> None:
         """After a signal, nothing more is read, and what is under way is finished."""
         for kind, group in itertools.groupby(sources, lambda source: source.kind):
             if kind == "image":
-                self._images(list(group))
-            else:
-                for source in self._until_stopped(group):
-                    self._video(source)
-
-    def fail(self, error: UserError) -> None:
-        logger.error("error: %s", error)
-        self.failed += 1
-
-    def _images(self, sources: list[Source]) -> None:
-        paths = (source.path for source in self._until_stopped(sources))
-        found = self.detector.stream(paths, **self.settings)
-        results = self._reported((s, None, f) for s, f in zip(sources, found, strict=False))
-        for error in ordered_map(self._save_image, results):
-            if error:
-                self.fail(error)
-
-    def _save_image(self, result: Result) -> UserError | None:
-        if not self.drawings:
-            return None
-        try:
-            image = result.found.draw()
-        except UserError as error:
-            return error
-        path = self.drawings.claim(_drawn_name(result.source))
-        with replacing(path) as unfinished:
-            if path.suffix.lower() == ".png":
-                image.save(os.fspath(unfinished), "PNG", compress_level=1)
-            else:
-                image.save(os.fspath(unfinished), "JPEG", quality=_JPEG_QUALITY)
-        return None
-
-    def _video(self, source: Source) -> None:
-        with VideoReader(source) as video:
-            frames = self._until_stopped(video)
-            found: Iterable[Detections | UserError]
-            if source.kind == "camera":  # a batch would wait for frames that do not exist yet
-                found = (self.detector(frame, **self.settings) for frame in frames)
-            else:
-                found = self.detector.stream(frames, **self.settings)
-            results = self._reported((source, number, f) for number, f in enumerate(found))
-            with contextlib.ExitStack() as files:
-                writer = None
-                for frame in ordered_map(self._draw_frame, results):
-                    if self.drawings and frame is not None:
-                        if not writer:
-                            path = self.drawings.claim(_drawn_name(source))
-                            writer = VideoWriter(path, video.rate, (frame.shape[1], len(frame)))
-                            files.callback(writer.close)
-                        writer.write(frame)
-            if not self.signals and (fault := video.fault()):
-                self.fail(fault)
-
-    def _draw_frame(self, result: Result) -> np.ndarray | None:
-        return np.asarray(result.found.draw()) if self.drawings else None
-
-    def _reported(
-        self, outcomes: Iterable[tuple[Source, int | None, Detections | UserError]]
-    ) -> Iterator[Result]:
-        for source, frame, found in outcomes:
-            if isinstance(found, UserError):
-                self.fail(found)
+                items = ((source, None, None, source.path) for source in self._until_stopped(group))
+                for result, _ in self._saved(self._detected(items)):
+                    self._remove_outdated(result.source)
                 continue
-            result = Result(source, frame, found)
-            for write in self.writers:
-                write(result)
+            for source in self._until_stopped(group):
+                if kind == "document":
+                    self._document(source)
+                else:
+                    self._video(source, is_last=source is sources[-1])
+
+    def fail(self, error: Exception, unreadable: Source | None = None) -> None:
+        message = str(error)
+        if isinstance(error, OSError):
+            message = (
+                f"{error.filename} cannot be written ({error.strerror}). "
+                "Any earlier version is kept. Make room for it, or choose another --out."
+            )
+        logger.error("error: %s", message)
+        self.errors.append(message)
+        if unreadable:
+            self._unreadable.add(unreadable)
+
+    def _document(self, source: Source) -> None:
+        def items() -> Iterator[Item]:
+            for number, page in enumerate(self._until_stopped(pages), 1):
+                if isinstance(page, UserError):
+                    self.fail(page, source)
+                else:
+                    yield source, number, None, page
+
+        with contextlib.closing(read_pages(source.path)) as pages:
+            for _ in self._saved(self._detected(items())):
+                pass
+        self._finish(source)
+
+    def _video(self, source: Source, is_last: bool) -> None:
+        def items() -> Iterator[Item]:
+            for frame in video:
+                if isinstance(frame, UserError):
+                    self.fail(frame, source)
+                else:
+                    yield source, frame.number, frame.time, frame.pixels
+
+        @contextlib.contextmanager
+        def writing() -> Iterator[AddFrame]:
+            assert self.out
+            made_from = {in_part(source)}
+            with (
+                self.out.writing(drawing_name(source), made_from, "drawing") as path,
+                writing_video(path, video) as add,
+            ):
+                yield add
+                made_from |= self.read & {source.identity}
+
+        with (
+            VideoReader(source, lambda: bool(self.signals)) as video,
+            contextlib.closing(GrowingFile(writing(), self.fail)) as file,
+        ):
+            if video.is_live and video.is_open and not is_last:
+                message = "a live source has no end, so give it last, or in a command of its own."
+                return self.fail(UserError(f"{source.path}: {message}"))
+            for _, drawn in self._saved(self._detected(items(), video.is_live), video.is_live):
+                if drawn:
+                    file.add(drawn)
+            self._finish(source)
+
+    def _detected(self, items: Iterable[Item], is_live: bool = False) -> Iterator[Result]:
+        def images() -> Iterator[ImageLike]:
+            for item in items:
+                waiting.append(item)
+                yield item[-1]
+
+        waiting: collections.deque[Item] = collections.deque()
+        # Frames that waited for a batch to fill would be old by then.
+        singly = (self.detector(image, **self.settings) for image in images())
+        for found in singly if is_live else self.detector.stream(images(), **self.settings):
+            source, *_ = item = waiting.popleft()
+            if isinstance(found, UserError):
+                self.fail(found, source)
+                continue
+            result = Result(*item, found)
+            self.read.add(source.identity if source.kind == "image" else in_part(source))
             self.done += 1
+            for listener in self.listeners:
+                listener(result)
             yield result
+
+    def _saved(
+        self, results: Iterable[Result], is_live: bool = False
+    ) -> Iterator[tuple[Result, Frame | None]]:
+        """Each result once its own files are written, and the frame to add to a video."""
+        if not (out := self.out):
+            return ((result, None) for result in results)
+
+        def save(result: Result) -> tuple[Result, Frame | None]:
+            for error in out.save(result):
+                self.fail(error)
+            if not out.drawn or result.number is None or result.time is None:
+                return result, None
+            return result, Frame(result.number, result.time, np.asarray(result.found.draw()))
+
+        return map(save, results) if is_live else ordered_map(save, results)
+
+    def _finish(self, source: Source) -> None:
+        if not self.signals and source not in self._unreadable:
+            self.read.add(source.identity)
+            self._remove_outdated(source)
+
+    def _remove_outdated(self, source: Source) -> None:
+        try:
+            if self.out:
+                self.out.remove_outdated(source)
+        except (UserError, OSError) as error:
+            self.fail(error)
 
     def _until_stopped(self, items: Iterable[T]) -> Iterator[T]:
         return itertools.takewhile(lambda _: not self.signals, items)
-
-
-def _drawn_name(source: Source) -> str:
-    if source.kind != "image":
-        return f"{source.name}.mp4"
-    suffix = os.path.splitext(source.path)[1]
-    return source.name + (suffix if suffix.lower() in (".jpg", ".jpeg", ".png") else ".jpg")

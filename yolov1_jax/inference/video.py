@@ -1,83 +1,196 @@
-"""Frames from a video file or a camera, and frames into an MP4 file."""
+"""Frames and their times, from a video file, a camera or a stream."""
 
+import contextlib
+import itertools
+import logging
+import math
 import os
-from collections.abc import Iterator
-from pathlib import Path
-from typing import Any
+import threading
+import time
+from collections.abc import Callable, Iterator
+from fractions import Fraction
+from typing import Any, NamedTuple
 
 import cv2
 import numpy as np
 
+from yolov1_jax.data.images import IMAGE_SUFFIXES
+from yolov1_jax.data.names import suffix
 from yolov1_jax.errors import UserError
+from yolov1_jax.inference.containers import ends_in_zeros, is_cut_short
 from yolov1_jax.inference.sources import Source
 
+logger = logging.getLogger(__name__)
 _USUAL_RATE = 25.0
-# Containers only estimate their length, so a video may end this early and still be whole.
-_WHOLE_SHARE = 0.9
+_TIMEOUTS = (cv2.CAP_PROP_OPEN_TIMEOUT_MSEC, 10_000, cv2.CAP_PROP_READ_TIMEOUT_MSEC, 5_000)
+_SECONDS_BETWEEN_ATTEMPTS = 0.5
+_SECONDS_FOR_A_CAMERA_TO_RETURN = 5
+# A failed read is a damaged frame or the end, which only further reads tell apart.
+_FAILURES_AT_THE_END = 1000
+
+# FFmpeg's own messages can hold an address with its password.
+os.environ.setdefault("OPENCV_FFMPEG_LOGLEVEL", "-8")
+
+
+class Frame(NamedTuple):
+    number: int  # from 0. Those that a live source dropped are counted.
+    time: float  # in seconds from the start
+    pixels: np.ndarray  # upright RGB
 
 
 class VideoReader:
-    """An iterable of RGB frames, and a context that frees the file or camera."""
+    """An iterable of frames, and a context that frees the source. An error may come last."""
 
-    def __init__(self, source: Source) -> None:
-        self._source = source
-        if source.kind == "camera":
-            self._capture = cv2.VideoCapture(source.camera_number)
-            self._capture.set(cv2.CAP_PROP_BUFFERSIZE, 1)  # the newest frame, not a queue
-        else:
-            self._capture = cv2.VideoCapture(_native(source.path))
-        stated = self._capture.get(cv2.CAP_PROP_FPS)
-        self.rate = stated if 0 < stated <= 1000 else _USUAL_RATE
-        self._frames, self._seconds = 0, 0.0
+    def __init__(self, source: Source, is_stopped: Callable[[], bool]) -> None:
+        self._source, self._is_stopped = source, is_stopped
+        self._capture = capture = _open(source)
+        self.is_open = capture.isOpened()
+        rate = capture.get(cv2.CAP_PROP_FPS)
+        self.rate = rate if 0 < rate <= 1000 else _USUAL_RATE
+        self._stated_frames = capture.get(cv2.CAP_PROP_FRAME_COUNT)
+        is_download = source.path.startswith("http") and (
+            self._stated_frames > 0 or suffix(source.path) in IMAGE_SUFFIXES
+        )
+        self.is_live = source.kind != "video" and not is_download
+        sides = [max(1, int(capture.get(p))) for p in (cv2.CAP_PROP_SAR_NUM, cv2.CAP_PROP_SAR_DEN)]
+        is_turned = capture.get(cv2.CAP_PROP_ORIENTATION_META) % 180 == 90
+        self.pixel_shape = Fraction(*(sides[::-1] if is_turned else sides))
+        self.height = self.width = 0  # of the frame that was given last
+
+        self._closing = threading.Event()
+        self._receiver = threading.Thread(target=self._receive)
+        self._arrival = threading.Condition()
+        self._newest: Frame | None = None
 
     def __enter__(self) -> "VideoReader":
         return self
 
     def __exit__(self, *_: object) -> None:
+        self._closing.set()
+        if self._receiver.ident:
+            self._receiver.join()
         self._capture.release()
 
-    def __iter__(self) -> Iterator[np.ndarray]:
-        while (read := self._capture.read())[0]:
-            self._frames += 1
-            self._seconds = self._capture.get(cv2.CAP_PROP_POS_MSEC) / 1000
-            yield cv2.cvtColor(read[1], cv2.COLOR_BGR2RGB)
+    def __iter__(self) -> Iterator[Frame | UserError]:
+        for frame in self._newest_frames() if self.is_live else self._all_frames():
+            if isinstance(frame, Frame):
+                self.height, self.width = frame.pixels.shape[:2]
+            yield frame
 
-    def fault(self) -> UserError | None:
-        """Why the frames ended, if that was too soon."""
-        path, stated = self._source.path, self._capture.get(cv2.CAP_PROP_FRAME_COUNT)
-        if self._source.kind == "camera":
-            state = f"stopped after {self._frames:,} frames" if self._frames else "gives no frames"
-            return UserError(f"{path}: the camera {state}. Check that it is connected and free.")
-        if not self._frames:
+    def _all_frames(self) -> Iterator[Frame | UserError]:
+        count, seconds, failures, is_damaged = 0, -math.inf, 0, False
+        while failures < _FAILURES_AT_THE_END:
+            if self._is_stopped():
+                return
+            asked = time.monotonic()
+            works, pixels = self._capture.read()
+            if not works:
+                if self._source.kind == "stream" and time.monotonic() > asked + 1:  # it stalled
+                    break
+                failures += 1
+                continue
+            is_damaged, failures = is_damaged or failures > 0, 0
+            stated = max(0.0, self._capture.get(cv2.CAP_PROP_POS_MSEC) / 1000)
+            seconds = stated if stated > seconds else seconds + 1 / self.rate
+            yield Frame(count, seconds, cv2.cvtColor(pixels, cv2.COLOR_BGR2RGB, dst=pixels))
+            count += 1
+        if fault := self._fault(count, seconds, is_damaged):
+            yield fault
+
+    def _fault(self, count: int, seconds: float, is_damaged: bool) -> UserError | None:
+        path, stated = self._source.path, self._stated_frames
+        if not count:
             return UserError(f"{path}: the file is empty, damaged or not a video. Save it as MP4.")
-        if max(self._frames, self._seconds * self.rate) + 1 < _WHOLE_SHARE * stated:
-            return UserError(
-                f"{path}: only {self._frames:,} of {stated:,.0f} frames can be read. "
-                "The file is cut short or damaged; copy it again."
-            )
+        is_short = max(count, seconds * self.rate + 1) + 2 < stated
+        total = f" of {stated:,.0f}" if count < stated else ""
+        cause = f"{path}: only {count:,}{total} frames can be read"
+        if not os.path.isfile(path):
+            is_damaged |= is_short
+        elif is_cut_short(path) or (is_short and (suffix(path) == ".avi" or ends_in_zeros(path))):
+            is_damaged = True
+        if is_damaged:
+            return UserError(f"{cause}. The video is cut short or damaged; copy it again.")
+        if is_short and suffix(path) not in (".mp4", ".mov", ".m4v"):  # which count trimmed frames
+            logger.warning("%s. Either its sound lasts longer, or it is damaged.", cause)
+        return None
+
+    def _newest_frames(self) -> Iterator[Frame | UserError]:
+        """Whatever arrives while the caller is busy is dropped, all but the last."""
+        self._receiver.start()
+        count = 0
+        while not self._is_stopped():
+            has_ended = not self._receiver.is_alive()
+            with self._arrival:
+                self._arrival.wait_for(lambda: self._newest or has_ended, timeout=0.1)  # noqa: B023
+                frame, self._newest = self._newest, None
+            if frame:
+                count = frame.number + 1
+                yield frame._replace(pixels=cv2.cvtColor(frame.pixels, cv2.COLOR_BGR2RGB))
+            elif has_ended:
+                yield self._silence(count)
+                return
+
+    def _silence(self, count: int) -> UserError:
+        state = f"stopped after {count:,} frames" if count else "gives no frames"
+        remedy = {
+            "camera": "Check that it is connected and free.",
+            "stream": "Check the address and the password, in which / ? # are %2F %3F %23.",
+        }[self._source.kind]
+        return UserError(f"{self._source.path}: the {self._source.kind} {state}. {remedy}")
+
+    def _receive(self) -> None:
+        """Times are those of arrival, because a stream's own start again after each break."""
+        start = seconds = None
+        for number in itertools.count():
+            works, read = self._capture.read()
+            pixels = read if works else self._reconnect() if number else None
+            if pixels is None:
+                return
+            start = start or time.monotonic()
+            seconds = 0.0 if seconds is None else max(time.monotonic() - start, seconds + 0.001)
+            with self._arrival:
+                self._newest = Frame(number, seconds, pixels)
+                self._arrival.notify()
+            if self._closing.is_set():
+                return
+
+    def _reconnect(self) -> np.ndarray | None:
+        """The first frame after a break. A stream is waited for until the user stops."""
+        logger.warning("%s: the connection broke. Reconnecting.", self._source.path)
+        patience = _SECONDS_FOR_A_CAMERA_TO_RETURN if self._source.kind == "camera" else math.inf
+        deadline = time.monotonic() + patience
+        self._capture.release()
+        while not self._closing.wait(_SECONDS_BETWEEN_ATTEMPTS) and time.monotonic() < deadline:
+            self._capture = _open(self._source)
+            works, pixels = self._capture.read()
+            if works:
+                logger.warning("%s: connected again.", self._source.path)
+                return pixels
+            self._capture.release()
         return None
 
 
-class VideoWriter:
-    """An MP4 file, which is whole after `close`."""
-
-    def __init__(self, path: Path, rate: float, size: tuple[int, int]) -> None:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        path.unlink(missing_ok=True)
-        self._writer = cv2.VideoWriter(_native(path), cv2.VideoWriter.fourcc(*"mp4v"), rate, size)
-        if not self._writer.isOpened():
-            raise UserError(
-                f"{path}: a {size[0]}×{size[1]} video cannot be written here. "
-                "Choose another --out, or pass --no-pictures."
-            )
-
-    def write(self, frame: np.ndarray) -> None:
-        self._writer.write(cv2.cvtColor(frame, cv2.COLOR_RGB2BGR))
-
-    def close(self) -> None:
-        self._writer.release()
+def _open(source: Source) -> cv2.VideoCapture:
+    with opencv_silenced():
+        if source.kind == "camera":
+            return cv2.VideoCapture(source.camera_number)
+        if source.kind == "video":
+            return cv2.VideoCapture(native_path(source.address), cv2.CAP_FFMPEG)
+        # Each further thread of the decoder would hold back a frame.
+        settings = (*_TIMEOUTS, cv2.CAP_PROP_N_THREADS, 2)
+        return cv2.VideoCapture(source.address, cv2.CAP_FFMPEG, settings)
 
 
-def _native(path: str | Path) -> Any:
+@contextlib.contextmanager
+def opencv_silenced() -> Iterator[None]:
+    """Its warnings name no cause, and can hold a password. Ours follow."""
+    before = cv2.utils.logging.setLogLevel(cv2.utils.logging.LOG_LEVEL_SILENT)
+    try:
+        yield
+    finally:
+        cv2.utils.logging.setLogLevel(before)
+
+
+def native_path(path: str) -> Any:
     """Absolute, or FFmpeg may take it for a URL. Bytes, as OpenCV crashes on undecodable names."""
     return os.fsencode(os.path.abspath(path))

@@ -63,7 +63,7 @@ class Outputs:
         """Call this for every output before the work starts."""
         path = self.folder / name
         if not (path.exists() or os.path.islink(path)):
-            self._require_folder(path.parent)
+            self.require_folder(path.parent)
             return
         if (earlier := self.sources_of(name)) is None:
             foreign = f"was not written by `yolov1 {self._command}`"
@@ -101,16 +101,18 @@ class Outputs:
         self.require_replaceable(name, sources)
         (self.folder / name).unlink(missing_ok=True)
 
-    def _ours(self, name: str) -> list[Entry]:
-        return [entry for entry in self._versions.get(name, ()) if entry.command == self._command]
-
-    def _require_folder(self, folder: epath.Path) -> None:
+    def require_folder(self, path: epath.PathLike) -> None:
+        """Refuse, if a file is in the way of this folder."""
+        folder = epath.Path(path)
         while not (in_bucket(folder) or os.path.isdir(folder) or folder == folder.parent):
             if os.path.lexists(folder):
                 raise UserError(
                     f"{folder} is a file, where a folder is needed. Choose another {self._option}."
                 )
             folder = folder.parent
+
+    def _ours(self, name: str) -> list[Entry]:
+        return [entry for entry in self._versions.get(name, ()) if entry.command == self._command]
 
     def _record(self, entry: Entry) -> None:
         ledger, line = self.folder / LEDGER, f"\n{json.dumps(entry._asdict())}".encode()
