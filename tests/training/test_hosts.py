@@ -1,7 +1,6 @@
 """Two processes of two CPU devices each, on loopback."""
 
 import json
-import os
 import signal
 import socket
 import time
@@ -87,14 +86,7 @@ def test_a_checkpoint_that_fails_ends_both(project, hosts):
         assert "could not write a checkpoint" in host.finish(1, timeout=60)[1]
 
 
-def test_a_run_in_a_bucket_survives_the_loss_of_a_host(
-    project, unbroken, hosts, bucket, monkeypatch
-):
-    emulator = os.environ["STORAGE_EMULATOR_HOST"]
-    # TensorStore has settings of its own. With these it looks for no credentials or other host.
-    monkeypatch.setenv("TENSORSTORE_GCS_HTTP_URL", emulator)
-    monkeypatch.setenv("GCE_METADATA_ROOT", emulator.removeprefix("http://"))
-    monkeypatch.setenv("GOOGLE_AUTH_TOKEN_FOR_TESTING", "none")
+def test_a_run_in_a_bucket_survives_the_loss_of_a_host(project, unbroken, hosts, bucket):
     folder = RunFolder(f"{bucket}/run")
     command = [*project.command(**RUN), f"--workdir={folder.path}"]
 

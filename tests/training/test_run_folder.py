@@ -45,6 +45,11 @@ def test_a_bucket_names_the_extra_that_it_needs(monkeypatch):
         RunFolder("gs://bucket/run")
 
 
+def test_a_bucket_that_is_not_there_is_refused_at_once(bucket, capsys):
+    assert main(["train", "--config=shapes", f"--workdir={bucket}-missing/run"]) == 1
+    assert "Check that the bucket exists" in capsys.readouterr().err
+
+
 def test_rows_for_a_bucket_wait_until_they_are_flushed(tmp_path):
     folder = RunFolder(tmp_path)
     folder.in_bucket = True

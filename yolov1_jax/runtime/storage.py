@@ -4,6 +4,7 @@ import contextlib
 import functools
 import os
 import re
+import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -32,14 +33,19 @@ def replacing(path: epath.PathLike, durable: bool = False) -> Iterator[epath.Pat
     A `durable` file is on the disk by then, so that it also survives the loss of the machine.
     """
     target = epath.Path(path)
+    if in_bucket(target):  # an upload appears whole or not at all
+        with tempfile.TemporaryDirectory() as folder:
+            yield (local := epath.Path(folder) / "upload")
+            target.write_bytes(local.read_bytes())
+        return
     name = target.name.encode(errors="replace")[-_NAME_BYTES:].decode(errors="ignore")
     # Hidden and unique, so that it is neither a user's file nor that of a second writer.
     unfinished = target.with_name(f".{os.urandom(6).hex()}.{name}.unfinished")
     target.parent.mkdir(parents=True, exist_ok=True)
-    abandoned = {} if in_bucket(target) else _unfinished_in(os.path.abspath(target.parent))
+    abandoned = _unfinished_in(os.path.abspath(target.parent))
     try:
         yield unfinished
-        if durable and not in_bucket(target):
+        if durable:
             with open(unfinished, "ab") as file:
                 os.fsync(file.fileno())
         unfinished.replace(target)

@@ -58,6 +58,8 @@ def train(
     with showing_messages(), parallel.watching_hosts(), contextlib.ExitStack() as stack:
         with parallel.failing_together():
             folder = RunFolder(workdir)
+            if parallel.is_lead():
+                folder.require_reachable()
             folder.require_own()
             asked = _asked(config, changes, folder)
             if parallel.is_lead():

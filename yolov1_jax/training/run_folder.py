@@ -136,6 +136,17 @@ class RunFolder:
                 "or gs://BUCKET/NAME"
             )
 
+    def require_reachable(self) -> None:
+        """Try a bucket now, and not at the first checkpoint."""
+        try:
+            if self.in_bucket and not (probe := self.path / ".lock").exists():
+                probe.write_bytes(b"")
+        except Exception as error:  # the libraries' errors share no base class
+            raise UserError(
+                f"could not write to {self.path}: {error!r}. Check that the bucket exists, and "
+                "that this machine's account may read and write it."
+            ) from error
+
     def require_own(self) -> None:
         """Refuse a folder in which a run would replace something that is not its own."""
         if not self.is_run():
