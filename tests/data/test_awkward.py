@@ -66,6 +66,11 @@ def cases(files):
             {"a": [("cat", 150, 10, 190, 90)], "b": []},
             "corners",
         ),
+        "corners in YOLO": (
+            BASE | {"labels/a.txt": "0 .1 .1 .4 .4"},
+            ONLY_A | {"a": [("cat", 0, 0, 60, 30)]},
+            "corners",
+        ),
         "no corners": (images | {"x.json": coco([20, 10, 40, 80], area=3200)}, ONLY_A, ""),
         "percent": (named("庭 院", "%E5%BA%AD%20%E9%99%A2"), ONLY_A | {"庭 院": [CAT]}, ""),
         "prefix": (named("b", "3fa9c21b__b"), BOTH, ""),
@@ -90,7 +95,7 @@ def cases(files):
             "none: the 1 images",
         ),
         "autosplit": (
-            named("b", "b") | {"autosplit_train.txt": "./images/a.png"}, {"a": [CAT]}, "no split"
+            named("b", "b") | {"autosplit_train.txt": "./images/a.png \n"}, {"a": [CAT]}, "no split"
         ),
         "scores beside VOC": (voc | scored, ONLY_A, "detections"),
         "scores beside YOLO": (BASE | scored, ONLY_A, "detections holds"),

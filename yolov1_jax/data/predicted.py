@@ -17,14 +17,14 @@ _FIRST_RECORD = ".predicted"  # of release 0.1.0: a JSON string a line, for each
 
 def leave_out_drawings(folder: Folder) -> None:
     """Drawn-on copies go, with their labels. Labels that lie beside their originals stay."""
-    root = folder.root.resolve()
+    root, images = folder.root.resolve(), set(folder.images)
     homes = {root.joinpath(*entry[:-1]): entry[:-1] for entry in folder.hidden}
     for home, inside in (homes | dict.fromkeys(root.parents, ())).items():
         written = {
             (home / name).relative_to(root).parts: is_drawing
             for name, is_drawing in _predicted_files(home, root)
         }
-        if not (drawings := {image for image in folder.images if written.get(image)}):
+        if not (drawings := {entry for entry in images & written.keys() if written[entry]}):
             continue
         below = (image for image in folder.images if image[: len(inside)] == inside)
         originals = {name_of(image) for image in below if image not in drawings}

@@ -11,12 +11,7 @@ from yolov1_jax.data.formats.pairing import are_scored
 from yolov1_jax.data.formats.voc import read_voc
 from yolov1_jax.data.formats.yolo import label_files, read_yolo
 from yolov1_jax.data.formats.yolo_settings import YAML_SUFFIXES, dataset_root
-from yolov1_jax.data.names import (
-    Entry,
-    fold,
-    split_of_name,
-    suffix,
-)
+from yolov1_jax.data.names import Entry, fold, split_of_name, suffix
 from yolov1_jax.errors import UserError
 
 _EXPECTED = "VOC XML, YOLO txt or COCO JSON"

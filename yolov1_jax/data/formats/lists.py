@@ -6,11 +6,7 @@ from collections.abc import Callable
 
 from yolov1_jax.data.annotations import Annotation, Reading
 from yolov1_jax.data.folder import Folder
-from yolov1_jax.data.formats.text import (
-    MAX_LIST_BYTES,
-    first_line,
-    read_lines,
-)
+from yolov1_jax.data.formats.text import MAX_LIST_BYTES, first_line, read_lines
 from yolov1_jax.data.images import IMAGE_SUFFIXES
 from yolov1_jax.data.names import (
     Entry,

@@ -61,10 +61,10 @@ def _is_plainly_utf8(data: bytes, stated: str) -> bool:
 
 
 def first_line(path: Path) -> str:
-    """Its ASCII, in any encoding: enough to tell what kind of text file this is."""
+    """The ASCII of the first that is neither blank nor a comment: it tells the kind of file."""
     with contextlib.suppress(OSError), path.open("rb") as file:
         text = file.read(1024).decode("ascii", "ignore").replace("\0", "")
-        return "".join(text.strip().splitlines()[:1])
+        return next((line for line in map(str.strip, text.splitlines()) if line[:1] not in "#"), "")
     return ""
 
 

@@ -9,18 +9,8 @@ from yolov1_jax.data.annotations import Annotation, Malformed, Object, Reading
 from yolov1_jax.data.folder import Folder
 from yolov1_jax.data.formats.lists import apply_lists, find_lists
 from yolov1_jax.data.formats.pairing import attach_images
-from yolov1_jax.data.formats.text import (
-    class_name,
-    is_set,
-    read_xml,
-    stated_size,
-    to_number,
-)
-from yolov1_jax.data.names import (
-    Entry,
-    fold,
-    stem,
-)
+from yolov1_jax.data.formats.text import class_name, is_set, read_xml, stated_size, to_number
+from yolov1_jax.data.names import Entry, fold, stem
 
 _CORNERS = ("xmin", "ymin", "xmax", "ymax")
 

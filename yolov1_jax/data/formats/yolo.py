@@ -4,6 +4,7 @@ import re
 from collections import Counter
 
 from yolov1_jax.data.annotations import (
+    QUIET_OVERSHOOT,
     Annotation,
     Malformed,
     Object,
@@ -13,24 +14,14 @@ from yolov1_jax.data.annotations import (
 from yolov1_jax.data.folder import Folder
 from yolov1_jax.data.formats.lists import apply_lists, find_lists
 from yolov1_jax.data.formats.pairing import attach_images, pair
-from yolov1_jax.data.formats.text import (
-    first_line,
-    read_lines,
-    to_number,
-)
+from yolov1_jax.data.formats.text import first_line, read_lines, to_number
 from yolov1_jax.data.formats.yolo_settings import (
     MAX_CLASSES,
     Settings,
     is_names_file,
     read_settings,
 )
-from yolov1_jax.data.names import (
-    Entry,
-    fold,
-    name_of,
-    split_of_path,
-    stem,
-)
+from yolov1_jax.data.names import Entry, fold, name_of, split_of_path, stem
 from yolov1_jax.data.records import Problem
 
 _LARGEST_FRACTION = 2.0  # a value past this is in pixels, not an overshoot
@@ -101,6 +92,11 @@ def read_yolo(folder: Folder, labels: list[Entry], chosen: Entry | None = None) 
     reading.notes += [
         f"{kinds[kind]:,} rows {text}" for kind, text in _READ_AS.items() if kinds[kind]
     ]
+    if _look_like_corners(reading):
+        reading.notes.append(
+            "The rows look like two corners (xmin, ymin, xmax, ymax), but are read as YOLO's "
+            "centre, width and height. Check the samples, and convert them if they are wrong."
+        )
     reading.classes = settings.classes or _numbered_classes(reading)
     _apply_splits(reading, folder, settings)
     return reading
@@ -167,6 +163,14 @@ def _kind_of_row(values: list[float], settings: Settings) -> str:
     is_plain = 2 in visible or len(values) % 2 or len(values) > 10 or values[4:] == [0] * 6
     unstated = fits and is_plain and not settings.first_rules
     return "keypoints" if settings.has_keypoints or unstated else "polygon"
+
+
+def _look_like_corners(reading: Reading) -> bool:
+    """Whether every row's size exceeds its centre, and a good part overshoot the image."""
+    boxes = [item.box for annotation in reading.annotations for item in annotation.objects]
+    outside = sum(min(box) < -QUIET_OVERSHOOT or max(box) > 1 + QUIET_OVERSHOOT for box in boxes)
+    ordered = (xmax > 3 * xmin and ymax > 3 * ymin for xmin, ymin, xmax, ymax in boxes)
+    return outside > len(boxes) / 5 and all(ordered)
 
 
 def _apply_splits(reading: Reading, folder: Folder, settings: Settings) -> None:
