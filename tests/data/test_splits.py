@@ -98,6 +98,12 @@ def test_folders_join_by_class_name_without_a_leak(files):
         load_dataset(folders)
 
 
+def test_a_joined_folder_that_is_named_after_a_split_is_held_out(files):
+    files.write(photos(["train/1", "valid/1", "test/1"], "abc"))
+    dataset = load_dataset([files.root / name for name in ("train", "valid", "test")])
+    assert seeds(dataset) == {"train": ["a"], "val": ["b"], "test": ["c"]}
+
+
 @pytest.mark.skipif(os.pathsep != ":", reason="no name holds a colon on Windows")
 def test_a_colon_in_a_name_separates_nothing(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)

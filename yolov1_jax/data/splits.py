@@ -9,7 +9,7 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 
 from yolov1_jax.data.images import ImageFile, ImageSource
-from yolov1_jax.data.names import SPLITS
+from yolov1_jax.data.names import SPLITS, split_of_name
 from yolov1_jax.data.records import Dataset, Problem, Record
 from yolov1_jax.runtime.prefetch import ordered_map
 
@@ -32,7 +32,11 @@ def join(datasets: Sequence[Dataset]) -> Dataset:
             notes.append(f"{dataset.name} has no class {', '.join(missing)}, so shows none.")
         label_of = np.array([classes.index(name) for name in dataset.classes], np.int32)
         earlier, repeats = set(files), 0
-        for split, records in dataset.splits.items():
+        own = dataset.splits
+        if list(own) == ["train"] and (named := split_of_name(dataset.name)) in ("val", "test"):
+            own = {named: own["train"]}
+            notes.append(f"{dataset.name} counts as {named}, because of its name.")
+        for split, records in own.items():
             for record in records:
                 if isinstance(record.image, ImageFile):
                     files.add(file := (split, os.path.realpath(record.image.path)))
