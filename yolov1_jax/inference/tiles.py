@@ -5,8 +5,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 _MARGIN = 0.02  # a box that ends within this share of a window from its inner edge is cut
-_SAME_OBJECT_IOU = 0.4
-_CUT_PENALTY = 0.5  # on the score of a box whose other part no window has found
+_SAME_OBJECT_IOU = 0.5
 _OUTWARDS = np.array([-1, -1, 1, 1])
 
 
@@ -14,7 +13,7 @@ def merge_windows(windows: np.ndarray, found: Sequence[np.ndarray]) -> np.ndarra
     """(N, 6) by falling score: each object's box in the image's pixels, its score and its label.
 
     Args:
-      windows: (W, 4) in pixels. The last is the whole image.
+      windows: (W, 4) in pixels: those of `tile_windows`, and then the whole image.
       found: for each window, its rows in fractions of that window.
     """
     owners = np.repeat(np.arange(len(windows)), [len(rows) for rows in found])
@@ -23,7 +22,7 @@ def merge_windows(windows: np.ndarray, found: Sequence[np.ndarray]) -> np.ndarra
     boxes = np.tile(own[:, :2], 2) + fractions * np.tile(own[:, 2:] - own[:, :2], 2)
     cut = (np.abs(fractions - [0, 0, 1, 1]) < _MARGIN) & (own != windows[-1])
 
-    pairs = np.concatenate([np.zeros((0, 2), int), *_matches(windows, owners, boxes, labels)])
+    pairs = np.concatenate(list(_matches(windows, owners, boxes, labels)))
     objects = _group(pairs[np.argsort(-scores[pairs].prod(axis=1), kind="stable")], owners)
     _, first, members = np.unique(objects, return_index=True, return_inverse=True)
 
@@ -37,7 +36,7 @@ def merge_windows(windows: np.ndarray, found: Sequence[np.ndarray]) -> np.ndarra
     seen = combined(np.add, weights)
     mean = combined(np.add, weights * boxes) / np.where(seen > 0, seen, 1)
     furthest = combined(np.maximum, boxes * _OUTWARDS, -np.inf) * _OUTWARDS
-    best = combined(np.maximum, scores) * np.where(seen.all(axis=1), 1, _CUT_PENALTY)
+    best = combined(np.maximum, scores)
     rows = np.column_stack([np.where(seen > 0, mean, furthest), best, labels[first]])
     return rows[np.argsort(-best, kind="stable")].astype(np.float32)
 
@@ -47,18 +46,15 @@ def _matches(
 ) -> Iterator[np.ndarray]:
     """(P, 2): boxes of one class that agree within the part of the image that both windows see."""
     rows = np.split(np.arange(len(owners)), np.searchsorted(owners, np.arange(1, len(windows))))
-    for index, window in enumerate(windows):
+    for index, window in enumerate(windows[1:], 1):
         shared = _intersection(window, windows[:index])
-        for other in np.flatnonzero(_area(shared)):
-            ours, theirs = (
-                own[_area(_intersection(boxes[own], shared[other])) > 0]
-                for own in (rows[index], rows[other])
-            )
-            a, b = np.nonzero(labels[ours, None] == labels[theirs])
-            pairs = np.column_stack([ours[a], theirs[b]])
-            parts = _intersection(boxes[pairs], shared[other])
-            common = _area(_intersection(parts[:, 0], parts[:, 1]))
-            yield pairs[common > _SAME_OBJECT_IOU * (_area(parts).sum(axis=1) - common)]
+        theirs = np.concatenate([rows[other] for other in np.flatnonzero(_area(shared))])
+        theirs = theirs[_area(_intersection(boxes[theirs], window)) > 0]
+        a, b = np.nonzero(labels[rows[index], None] == labels[theirs])
+        pairs = np.column_stack([rows[index][a], theirs[b]])
+        parts = _intersection(boxes[pairs], shared[owners[theirs[b]], None])
+        common = _area(_intersection(parts[:, 0], parts[:, 1]))
+        yield pairs[common > _SAME_OBJECT_IOU * (_area(parts).sum(axis=1) - common)]
 
 
 def _group(pairs: np.ndarray, owners: np.ndarray) -> list[int]:
