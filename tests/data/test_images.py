@@ -80,6 +80,14 @@ def test_a_later_page_keeps_its_deep_colours(tmp_path):
         assert read_image(image)[0][0, 0].tolist() == [255, 128, 0]
 
 
+def test_only_a_dataset_takes_the_first_page_for_the_whole_file(tmp_path):
+    path, page = tmp_path / "a.tif", Image.fromarray(NOISE)
+    page.save(path, save_all=True, append_images=[page.rotate(180)])
+    np.testing.assert_array_equal(read_image(ImageFile(path))[0], NOISE)
+    with pytest.raises(UserError, match=r"a\.tif: the TIFF has several pages"):
+        read_square(path, 16)
+
+
 @pytest.mark.parametrize(
     ("values", "expected"),
     [

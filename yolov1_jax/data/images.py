@@ -1,7 +1,9 @@
 """Images as upright RGB arrays: the one way in, for training and for prediction."""
 
 import io
+import itertools
 import os
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -24,6 +26,7 @@ IMAGE_SUFFIXES = HEIF_SUFFIXES.union(
 # Named, because Pillow would hand some other formats to an outside interpreter.
 _FORMATS: tuple[str, ...] = ("JPEG", "PNG", "BMP", "GIF", "PPM", "WEBP", "TIFF", "JPEG2000", "AVIF")
 _ORIENTATION_TAG = 0x0112
+_SUBFILE_TYPE_TAG, _THUMBNAIL_OR_MASK = 254, 0b101
 _CLOSING_BYTES = {b"\xff\xd8": b"\xff\xd9", b"\x89P": b"IEND\xaeB`\x82"}
 
 
@@ -100,12 +103,33 @@ def inspect_file(path: Path) -> tuple[Header, str | None, bool]:
         start = file.read(2)
         file.seek(max(0, file.seek(0, os.SEEK_END) - 8))
         header = _header(image)
-        # What else a phone's photo holds is a preview or a depth map.
-        has_more = image.format != "MPO" and getattr(image, "is_animated", False)
         if not file.read().endswith(_CLOSING_BYTES.get(start, b"")):
             image.draft(None, (1, 1))
             image.load()
-        return header, image.format, has_more
+        return header, image.format, has_more_pages(image)
+
+
+def turn_pages(image: Image.Image) -> Iterator[Image.Image]:
+    """The open image, set to each of its pages or frames in turn."""
+    yield image
+    if image.format == "MPO":  # what else a phone's photo holds is a preview or a depth map
+        return
+    for index in itertools.count(1):
+        try:
+            with warnings.catch_warnings():  # Pillow only warns of a list of pages that is cut
+                warnings.filterwarnings("error", "Corrupt EXIF data")
+                image.seek(index)
+        except EOFError:
+            return
+        except (UserWarning, TypeError, KeyError, IndexError) as error:
+            raise OSError(f"it is cut short or damaged after page {index}") from error
+        if not getattr(image, "tag_v2", {}).get(_SUBFILE_TYPE_TAG, 0) & _THUMBNAIL_OR_MASK:
+            yield image
+
+
+def has_more_pages(image: Image.Image) -> bool:
+    """If so, `image` is left at its second."""
+    return len(list(itertools.islice(turn_pages(image), 2))) > 1
 
 
 def read_image(
@@ -159,13 +183,21 @@ def _decode(source: ImageLike, at_least: int | None) -> tuple[np.ndarray, Header
         header = _header(image)
         if at_least and image is not source:  # a caller's own PIL image is left as it is
             image.draft(None, (at_least, at_least))
-        return _to_rgb(image), header
+        pixels = _to_rgb(image)
+        # A PIL image is one page, and a dataset has already said which page it holds.
+        is_whole_file = not isinstance(source, Image.Image | ImageFile)
+        if is_whole_file and image.format == "TIFF" and has_more_pages(image):
+            raise UserError(
+                f"{_name(source)}: the TIFF has several pages. Give them one by one, as "
+                "PIL.ImageSequence.Iterator does, or run `yolov1 predict` on the file."
+            )
+        return pixels, header
 
 
 @contextmanager
 def open_image(source: Encoded | Image.Image) -> Iterator[Image.Image]:
     """Whatever goes wrong while the image is open is reported under its name."""
-    name = "The bytes given" if isinstance(source, bytes | bytearray | memoryview) else source
+    name = _name(source)
     try:
         if isinstance(source, Image.Image):
             yield source
@@ -187,6 +219,10 @@ def open_image(source: Encoded | Image.Image) -> Iterator[Image.Image]:
         raise UserError(
             f"{name}: the image cannot be read ({cause}). Replace or remove it."
         ) from error
+
+
+def _name(source: object) -> object:
+    return "The bytes given" if isinstance(source, bytes | bytearray | memoryview) else source
 
 
 def _open_file(source: Encoded) -> IO[bytes]:

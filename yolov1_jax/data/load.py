@@ -15,8 +15,6 @@ from yolov1_jax.data.names import fold
 from yolov1_jax.data.predicted import leave_out_drawings
 from yolov1_jax.data.records import Dataset
 from yolov1_jax.data.spec import GENERATED, TFDS, Spec, datasets_in
-from yolov1_jax.data.spec import is_on_disk as is_on_disk
-from yolov1_jax.data.spec import lies_inside as lies_inside
 from yolov1_jax.data.splits import join, with_validation, without_leaks
 from yolov1_jax.errors import UserError
 
@@ -44,11 +42,6 @@ def load_dataset(
     if options.first_rules:
         return with_validation(dataset, by_id=True)
     return with_validation(without_leaks(dataset))
-
-
-def typed_spec(text: str) -> str:
-    """A dataset on the command line, where the user's own folder `shapes` beats the generated."""
-    return os.path.join(os.curdir, text) if text == GENERATED and os.path.isdir(text) else text
 
 
 def _read(path: Path, options: Options) -> Dataset:

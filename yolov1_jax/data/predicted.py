@@ -35,7 +35,7 @@ def leave_out_drawings(folder: Folder) -> None:
         folder.leave_out(drawings | labels)
         folder.notes.append(
             f"{len(drawings):,} images in {folder.path(inside)} are copies that `yolov1 predict` "
-            "drew boxes on. They are skipped, with their labels."
+            "drew boxes on, or cut out. They are skipped, with their labels."
         )
 
 

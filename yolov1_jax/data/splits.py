@@ -29,7 +29,9 @@ def join(datasets: Sequence[Dataset]) -> Dataset:
     for dataset in datasets:
         notes += [f"{dataset.name}: {note}" for note in dataset.notes]
         if missing := [name for name in classes if name not in dataset.classes]:
-            notes.append(f"{dataset.name} has no class {', '.join(missing)}, so shows none.")
+            notes.append(
+                f"{dataset.name} has no class {', '.join(missing)}, so is taken to show none."
+            )
         label_of = np.array([classes.index(name) for name in dataset.classes], np.int32)
         earlier, repeats = set(files), 0
         own = dataset.splits
@@ -81,9 +83,7 @@ def without_leaks(dataset: Dataset) -> Dataset:
         kept = contents(keeper)
         if kept and len({digests.get(r) for found in splits.values() for r in found}) == 1:
             # One image, repeated to try things out, leaves nothing to hold out.
-            message = (
-                f"all images of train and {keeper} are identical, so scores only show the fit."
-            )
+            message = f"all images of {loser} and {keeper} are identical, so scores say little."
             problems.append(Problem(str(splits[loser][0].image), None, message))
             continue
         if all(digests.get(record) in kept for record in splits[loser] if record.labels.size):

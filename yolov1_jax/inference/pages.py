@@ -4,13 +4,11 @@ import contextlib
 import itertools
 import math
 import os
-import warnings
 from collections.abc import Generator, Iterator
 
 import numpy as np
-from PIL import Image
 
-from yolov1_jax.data.images import MAX_PIXELS, open_image, read_image
+from yolov1_jax.data.images import MAX_PIXELS, has_more_pages, open_image, read_image, turn_pages
 from yolov1_jax.data.names import suffix
 from yolov1_jax.errors import UserError
 
@@ -19,7 +17,6 @@ _SCALE = DPI / 72  # a PDF measures in points
 # PDFium keeps every scan that it has read until the document is closed.
 _PAGES_PER_OPENING = 16
 _LONGEST_SIDE = 65_500  # of a JPEG
-_SUBFILE_TYPE_TAG, _THUMBNAIL_OR_MASK = 254, 0b101
 
 
 def has_pages(path: str) -> bool:
@@ -32,7 +29,7 @@ def has_pages(path: str) -> bool:
     try:
         with open_image(path) as image:
             opens = True
-            return len(list(itertools.islice(_turn_pages(image), 2))) > 1
+            return has_more_pages(image)
     except UserError:  # reading it will say why
         return opens or _is_pdf(path)
 
@@ -53,28 +50,11 @@ def _is_pdf(path: str) -> bool:
 
 def _image_pages(path: str) -> Iterator[np.ndarray | UserError]:
     with open_image(path) as image:
-        for number, page in enumerate(_turn_pages(image), 1):
+        for number, page in enumerate(turn_pages(image), 1):
             try:
                 yield read_image(page)[0]
             except UserError as error:
                 yield UserError(str(error).replace(str(page), f"{path}, page {number}"))
-
-
-def _turn_pages(image: Image.Image) -> Iterator[Image.Image]:
-    yield image
-    if image.format == "MPO":  # what else a phone's photo holds is a preview or a depth map
-        return
-    for index in itertools.count(1):
-        try:
-            with warnings.catch_warnings():  # Pillow only warns of a list of pages that is cut
-                warnings.filterwarnings("error", "Corrupt EXIF data")
-                image.seek(index)
-        except EOFError:
-            return
-        except (UserWarning, TypeError, KeyError, IndexError) as error:
-            raise OSError(f"it is cut short or damaged after page {index}") from error
-        if not getattr(image, "tag_v2", {}).get(_SUBFILE_TYPE_TAG, 0) & _THUMBNAIL_OR_MASK:
-            yield image
 
 
 def _pdf_pages(path: str) -> Iterator[np.ndarray | UserError]:
