@@ -265,7 +265,6 @@ def test_result_files_are_scored_without_jax():
 
 @pytest.mark.slow
 def test_an_export_scores_like_its_run_without_jax(run, capsys):
-    pytest.importorskip("jax2onnx")
     # No box passes this threshold, which is for display and not for scoring.
     assert main(["export", "--model", "runs/mine", "--out", "m.onnx", "--threshold", "1"]) == 0
     words = ["eval", "--model", "m.onnx", "--data", "data", "--json"]

@@ -10,6 +10,7 @@ from PIL import Image, ImageSequence
 from tests.inference import colour_model as known
 from tests.inference.colour_model import BLUE, PURPLE, RED, image
 from yolov1_jax import Detector, UserError
+from yolov1_jax.inference import jax_engine
 from yolov1_jax.weights.model_file import save_model
 
 
@@ -32,10 +33,10 @@ def test_a_box_above_the_threshold_for_three_classes_shows_its_best(detector):
     assert detector(image(RED), threshold=0.1).labels.tolist() == [0]
 
 
-def test_paths_pil_images_and_arrays_agree(detector, tmp_path):
+def test_paths_bytes_pil_images_and_arrays_agree(detector, tmp_path):
     opened = Image.fromarray(image(BLUE))
     opened.save(path := tmp_path / "图.png")
-    for found in detector([path, str(path), opened, image(BLUE)]):
+    for found in detector([path, str(path), path.read_bytes(), opened, image(BLUE)]):
         np.testing.assert_allclose(found.boxes, [known.BLUE_BOX], atol=1e-3)
 
 
@@ -132,6 +133,22 @@ def test_scoring_counts_a_box_for_every_class(detector):
     np.testing.assert_allclose(found.boxes, [known.RED_BOX] * 3, atol=1e-3)
     with pytest.raises(UserError, match=r"missing\.jpg"):
         list(detector.stream_for_scoring(["missing.jpg"]))
+
+
+def test_an_accelerators_batches_have_few_sizes_and_bounded_memory(detector, monkeypatch):
+    sizes = []
+
+    def record(network, every_class, variables, pixels, limits):
+        sizes.append(len(pixels))
+        return np.full((len(pixels), 1, 6), -1, np.float32)
+
+    monkeypatch.setattr(detector.engine, "images_per_call", 64)
+    monkeypatch.setattr(jax_engine, "_detect", record)
+    assert len(detector([image(RED)] * 133)) == 133
+    assert sorted(sizes) == [16, 64, 64]
+    sizes.clear()
+    assert len(detector([image(RED, 4000, 3000)] * 5)) == 5  # 36 MB each
+    assert sorted(sizes) == [1, 4]
 
 
 def test_a_stream_may_be_endless(detector):

@@ -43,7 +43,7 @@ class Backend:
     @property
     def images_per_call(self) -> int:
         """The batch for prediction on one device. A CPU is fastest while it stays in its cache."""
-        return 1 if self.platform == "cpu" else 16
+        return 1 if self.platform == "cpu" else 64
 
     @property
     def calls_at_once(self) -> int:

@@ -13,7 +13,7 @@ from yolov1_jax.inference.forward import detect
 from yolov1_jax.models.network import Network, Variables
 from yolov1_jax.weights.model import Model, for_prediction
 
-_BATCH_GROWTH = 8  # every batch size compiles anew, so batches are padded to a few
+_BATCH_GROWTH = 4  # every batch size compiles anew, so batches are padded to a few
 
 
 class JaxEngine:
