@@ -6,7 +6,7 @@ import itertools
 import logging
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Generic, TypeAlias, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, TypeAlias, TypeVar
 
 import numpy as np
 
@@ -14,13 +14,15 @@ from yolov1_jax.data.images import ImageLike
 from yolov1_jax.errors import UserError
 from yolov1_jax.inference.detector import Detector
 from yolov1_jax.inference.image_files import drawing_name
-from yolov1_jax.inference.out_folder import OutFolder, in_part
 from yolov1_jax.inference.pages import read_pages
 from yolov1_jax.inference.results import Result
 from yolov1_jax.inference.sources import Source
 from yolov1_jax.inference.video import Frame, VideoReader
 from yolov1_jax.inference.video_writer import AddFrame, writing_video
 from yolov1_jax.runtime.prefetch import ordered_map
+
+if TYPE_CHECKING:
+    from yolov1_jax.inference.out_folder import OutFolder
 
 logger = logging.getLogger(__name__)
 T = TypeVar("T")
@@ -60,7 +62,7 @@ class GrowingFile(Generic[T]):
 class Job:
     detector: Detector
     settings: dict[str, Any]  # the detector's threshold, iou, classes and tile
-    out: OutFolder | None
+    out: "OutFolder | None"
     signals: Sequence[int]  # grows when the user asks to stop
     listeners: list[Callable[[Result], object]] = field(default_factory=list)
     done: int = 0
@@ -118,7 +120,7 @@ class Job:
         @contextlib.contextmanager
         def writing() -> Iterator[AddFrame]:
             assert self.out
-            made_from = {in_part(source)}
+            made_from = {source.in_part}
             with (
                 self.out.writing(drawing_name(source), made_from, "drawing") as path,
                 writing_video(path, video) as add,
@@ -153,7 +155,7 @@ class Job:
                 self.fail(found, source)
                 continue
             result = Result(*item, found)
-            self.read.add(source.identity if source.kind == "image" else in_part(source))
+            self.read.add(source.identity if source.kind == "image" else source.in_part)
             self.done += 1
             for listener in self.listeners:
                 listener(result)

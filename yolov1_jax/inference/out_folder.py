@@ -20,16 +20,8 @@ from yolov1_jax.runtime.outputs import Outputs, read_ledger
 _OLD_RECORD = ".predicted"  # of version 0.1.0: a JSON string a line, with names and no checksums
 
 
-def in_part(source: Source) -> str:
-    """A file made from only some pages or frames lacks the source's own identity.
-
-    So it can be replaced by a whole one, and cannot replace one.
-    """
-    return f"{source.identity} (in part)"
-
-
 def identities(*sources: Source) -> set[str]:
-    parts = {in_part(source) for source in sources if source.kind != "image"}
+    parts = {source.in_part for source in sources if source.kind != "image"}
     return parts | {source.identity for source in sources}
 
 

@@ -11,7 +11,6 @@ from yolov1_jax.errors import UserError, require_choice
 from yolov1_jax.inference.detector import Detector
 from yolov1_jax.inference.image_files import IMAGE_FILES, class_lists
 from yolov1_jax.inference.job import GrowingFile, Job
-from yolov1_jax.inference.out_folder import OutFolder
 from yolov1_jax.inference.results import Result
 from yolov1_jax.inference.sources import Source, find_sources
 from yolov1_jax.inference.tables import TABLES, Columns
@@ -55,7 +54,11 @@ def predict(
         require_choice("--format", name, FORMATS)
     if formats and not out:
         raise UserError("--format needs --out, the folder to write to. To print JSON, use --json.")
-    folder = OutFolder(out, formats, images) if out else None
+    folder = None
+    if out:
+        from yolov1_jax.inference.out_folder import OutFolder  # slow to import, for etils
+
+        folder = OutFolder(out, formats, images)
     words = [
         os.fspath(s) for s in ([sources] if isinstance(sources, str | os.PathLike) else sources)
     ]

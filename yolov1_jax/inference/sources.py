@@ -44,6 +44,14 @@ class Source:
     address: str = field(repr=False)  # what is opened
 
     @property
+    def in_part(self) -> str:
+        """A file with only some pages or frames has this identity alone, and a whole one both.
+
+        So the whole can replace a part, and never the reverse.
+        """
+        return f"{self.identity} (in part)"
+
+    @property
     def has_frames(self) -> bool:
         return self.kind not in ("image", "document")
 

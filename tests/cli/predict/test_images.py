@@ -326,4 +326,4 @@ def test_predict_imports_nothing_for_training_or_reports():
     loaded = set(subprocess.check_output([sys.executable, "-c", code], text=True).split())
     assert "yolov1_jax.inference.detector" in loaded
     heavy = {"yolov1_jax.training", "tensorflow_datasets", "orbax", "optax", "matplotlib", "grain"}
-    assert not loaded & (heavy | {"jax", "av", "pypdfium2", "rich"})
+    assert not loaded & (heavy | {"jax", "av", "pypdfium2", "rich", "etils"})
