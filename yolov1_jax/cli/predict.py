@@ -8,12 +8,15 @@ from pathlib import Path
 from yolov1_jax.inference.detector import is_onnx
 from yolov1_jax.inference.predict import FORMATS, predict
 from yolov1_jax.inference.results import Result
+from yolov1_jax.inference.sources import without_password
 from yolov1_jax.runtime import heap
 from yolov1_jax.runtime.interrupts import Interrupted
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    add = parser.add_argument
+    add, refuse = parser.add_argument, parser.error
+    # Its messages repeat what was typed.
+    parser.error = lambda message: refuse(" ".join(map(without_password, message.split(" "))))  # type: ignore[method-assign]
     sources = "image, PDF, video, folder, glob, camera (0), or rtsp:// or http:// stream"
     add("sources", nargs="+", metavar="SOURCE", help=sources)
     add("--model", required=True, help="a bundled name, a run folder, a model file or an .onnx")

@@ -1,8 +1,6 @@
 """What `yolov1 predict` left inside a dataset, and must not be learnt from."""
 
-import contextlib
 import hashlib
-import json
 import os
 from collections.abc import Iterator
 from pathlib import Path
@@ -10,9 +8,7 @@ from pathlib import Path
 from yolov1_jax.data.folder import Folder
 from yolov1_jax.data.images import IMAGE_SUFFIXES
 from yolov1_jax.data.names import name_of, suffix
-from yolov1_jax.runtime.outputs import read_ledger
-
-_FIRST_RECORD = ".predicted"  # of release 0.1.0: a JSON string a line, for each file written
+from yolov1_jax.runtime.outputs import read_first_record, read_ledger
 
 
 def leave_out_drawings(folder: Folder) -> None:
@@ -41,11 +37,7 @@ def leave_out_drawings(folder: Folder) -> None:
 
 def _predicted_files(home: Path, root: Path) -> Iterator[tuple[str, bool]]:
     """Those below `root`, and whether each is a drawing. One that was replaced is not."""
-    files: dict[str, bool] = {}
-    if os.path.isfile(record := home / _FIRST_RECORD):
-        for line in record.read_bytes().splitlines():
-            with contextlib.suppress(ValueError):
-                files[str(json.loads(line))] = True
+    files = dict.fromkeys(read_first_record(home), True)
     drawn: dict[str, set[str]] = {}
     for entry in read_ledger(home):
         if entry.kind == "drawing":

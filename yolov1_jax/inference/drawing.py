@@ -87,7 +87,7 @@ def _free_place(
     )
     shares = sides.clip(0).prod(axis=-1) / (taken[:, 2:] - taken[:, :2]).prod(axis=-1)
     # Hiding next to nothing of a large box is no reason to leave the usual place.
-    return places[np.argmin(shares.sum(axis=1).round(1) + (shares[:, own] > 0))]
+    return places[np.argmin(shares.sum(axis=1).round(2) + (shares[:, own] > 0))]
 
 
 @functools.lru_cache(maxsize=512)  # a video shows the same ones again and again

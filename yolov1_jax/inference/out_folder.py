@@ -2,7 +2,6 @@
 
 import contextlib
 import glob
-import json
 import os
 import posixpath
 import re
@@ -15,9 +14,7 @@ from yolov1_jax.inference.image_files import DRAWINGS, IMAGE_FILES, Format, draw
 from yolov1_jax.inference.results import Result
 from yolov1_jax.inference.sources import Source, first_stem, shortened
 from yolov1_jax.inference.tables import TABLES, Columns, Write
-from yolov1_jax.runtime.outputs import Outputs, read_ledger
-
-_OLD_RECORD = ".predicted"  # of version 0.1.0: a JSON string a line, with names and no checksums
+from yolov1_jax.runtime.outputs import Outputs, read_first_record, read_ledger
 
 
 def identities(*sources: Source) -> set[str]:
@@ -37,7 +34,7 @@ class OutFolder:
         self._outputs = Outputs(self.path, "predict")
         self._real = os.path.realpath(self.path)
         self._results = {entry.name for entry in read_ledger(self.path)}
-        self._unchecked = _old_names(self.path / _OLD_RECORD) - self._results
+        self._unchecked = read_first_record(self.path) - self._results
         self._outdated: dict[Source, set[str]] = defaultdict(set)
 
     def holds_result(self, path: str) -> bool:
@@ -154,11 +151,3 @@ class OutFolder:
 
 def _listed(folder: Path) -> list[str]:
     return sorted(os.listdir(folder)) if os.path.isdir(folder) else []
-
-
-def _old_names(record: Path) -> set[str]:
-    names = set()
-    for line in record.read_bytes().splitlines() if record.exists() else ():
-        with contextlib.suppress(TypeError, ValueError):
-            names.add(json.loads(line))
-    return names

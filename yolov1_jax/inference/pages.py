@@ -6,8 +6,11 @@ import math
 import os
 from collections.abc import Generator, Iterator
 
+import cv2
 import numpy as np
+from PIL import Image
 
+from yolov1_jax.data.depth import decode_deep
 from yolov1_jax.data.images import MAX_PIXELS, has_more_pages, open_image, read_image, turn_pages
 from yolov1_jax.data.names import suffix
 from yolov1_jax.errors import UserError
@@ -29,7 +32,7 @@ def has_pages(path: str) -> bool:
     try:
         with open_image(path) as image:
             opens = True
-            return has_more_pages(image)
+            return has_more_pages(image) or _deep_page_count(image, path) > 1
     except UserError:  # reading it will say why
         return opens or _is_pdf(path)
 
@@ -55,6 +58,14 @@ def _image_pages(path: str) -> Iterator[np.ndarray | UserError]:
                 yield read_image(page)[0]
             except UserError as error:
                 yield UserError(str(error).replace(str(page), f"{path}, page {number}"))
+        for index in range(1, _deep_page_count(image, path)):
+            with open(path, "rb") as file:
+                yield read_image(decode_deep(file, index))[0]
+
+
+def _deep_page_count(image: Image.Image, path: str) -> int:
+    """Of a TIFF of float colours. OpenCV decoded its first page, so it has no `format`."""
+    return 0 if image.format else cv2.imcount(os.fsencode(path))  # type: ignore[arg-type]
 
 
 def _pdf_pages(path: str) -> Iterator[np.ndarray | UserError]:

@@ -99,6 +99,8 @@ class VideoReader:
 
     def _fault(self, count: int, seconds: float, is_damaged: bool) -> UserError | None:
         path, stated = self._source.path, self._stated_frames
+        if not count and self._source.kind == "stream":
+            return UserError(f"{path}: the video cannot be read from this server. Download it.")
         if not count:
             return UserError(f"{path}: the file is empty, damaged or not a video. Save it as MP4.")
         is_short = max(count, seconds * self.rate + 1) + 2 < stated
@@ -134,7 +136,7 @@ class VideoReader:
         state = f"stopped after {count:,} frames" if count else "gives no frames"
         remedy = {
             "camera": "Check that it is connected and free.",
-            "stream": "Check the address and the password, in which / ? # are %2F %3F %23.",
+            "stream": "Check the address, the certificate and the password (# is %23, / is %2F).",
         }[self._source.kind]
         return UserError(f"{self._source.path}: the {self._source.kind} {state}. {remedy}")
 

@@ -19,6 +19,7 @@ from yolov1_jax.errors import UserError
 from yolov1_jax.runtime.storage import in_bucket, replacing
 
 LEDGER = ".yolov1-outputs"
+_FIRST_RECORD = ".predicted"
 
 
 class Entry(NamedTuple):
@@ -38,6 +39,15 @@ def read_ledger(folder: epath.PathLike) -> list[Entry]:
         with contextlib.suppress(TypeError, ValueError):
             entries.append(Entry(**json.loads(line)))
     return entries
+
+
+def read_first_record(folder: os.PathLike[str]) -> set[str]:
+    """The files that `predict` of release 0.1.0 wrote. It kept neither sources nor checksums."""
+    record, names = epath.Path(folder) / _FIRST_RECORD, set()
+    for line in record.read_bytes().splitlines() if os.path.isfile(record) else ():
+        with contextlib.suppress(ValueError):
+            names.add(str(json.loads(line)))
+    return names
 
 
 class Outputs:

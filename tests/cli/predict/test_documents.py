@@ -2,6 +2,7 @@ import json
 import os
 from pathlib import Path
 
+import cv2
 import numpy as np
 import pytest
 from PIL import Image
@@ -41,6 +42,14 @@ def test_every_page_has_a_result(predict, capsys, name):
         enumerate([RED_NAME, BLUE_NAME, RED_NAME], 1)
     )
     np.testing.assert_allclose(lines[0]["detections"][0]["box"], [30, 10, 70, 40], atol=0.5)
+
+
+@pytest.mark.parametrize(("dtype", "white"), [("float32", 1), ("uint16", 4095)])
+def test_every_page_of_a_deep_tiff_has_a_result(predict, capsys, dtype, white):
+    pages = [(image(colour[::-1]) / 255 * white).astype(dtype) for colour in (RED, BLUE)]
+    cv2.imwritemulti("a.tif", pages, [cv2.IMWRITE_TIFF_COMPRESSION, 1])
+    assert predict("a.tif", "--json") == 0
+    assert list(map(names, printed(capsys))) == [[RED_NAME], [BLUE_NAME]]
 
 
 def test_previews_are_not_pages(predict, capsys):

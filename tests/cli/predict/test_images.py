@@ -16,6 +16,7 @@ import yolov1_jax
 from tests.cli.predict.files import contents, names, printed, rows_of, save
 from tests.inference import colour_model as known
 from tests.inference.colour_model import BLUE, PURPLE, RED
+from yolov1_jax import cli
 from yolov1_jax.data.load import load_dataset
 from yolov1_jax.inference.image_files import class_folders
 from yolov1_jax.runtime.interrupts import Interrupted
@@ -327,3 +328,33 @@ def test_predict_imports_nothing_for_training_or_reports():
     assert "yolov1_jax.inference.detector" in loaded
     heavy = {"yolov1_jax.training", "tensorflow_datasets", "orbax", "optax", "matplotlib", "grain"}
     assert not loaded & (heavy | {"jax", "av", "pypdfium2", "rich", "etils"})
+
+
+def test_predict_joins_no_cluster(predict, monkeypatch):
+    cluster = {"COORDINATOR_ADDRESS": "127.0.0.1:1", "NUM_PROCESSES": "2", "PROCESS_ID": "1"}
+    for name, value in cluster.items():
+        monkeypatch.setenv(f"JAX_{name}", value)
+    monkeypatch.setattr("jax.distributed.initialize", lambda **_: pytest.fail("it would wait"))
+    save("a.png", RED)
+    assert predict("a.png") == 0
+
+
+@pytest.mark.slow
+def test_an_onnx_model_needs_no_jax(model, predict):
+    pytest.importorskip("onnxruntime")
+    save("a.png", RED)
+    assert cli.main(["export", "--model", model, "--format", "onnx", "--out", "m.onnx"]) == 0
+    code = "import sys, yolov1_jax.cli as c; sys.exit(c.main() or 'jax' in sys.modules)"
+    words = ["predict", "--model", "m.onnx", "a.png", "--json", "--out", "out"]
+    assert names(json.loads(subprocess.check_output([sys.executable, "-c", code, *words]))) == [
+        RED_NAME
+    ]
+
+
+def test_drawings_and_crops_inside_a_dataset_are_not_learnt_from(predict):
+    for number, colour in enumerate((RED, BLUE, PURPLE)):
+        save(f"data/images/{number}.png", colour)
+    assert predict("data/images", "--out", "data", "--no-images", "--format", "yolo,crops") == 0
+    assert predict("data/images", "--out", "data/drawn", "--format", "yolo,voc,coco") == 0
+    records = [record for split in load_dataset("data").splits.values() for record in split]
+    assert sorted(record.labels.tolist() for record in records) == [[0], [0, 1], [1]]

@@ -132,3 +132,9 @@ def test_a_video_file_on_a_server_is_read_whole_and_once(predict, capsys):
     with cameras.serving(http.server.SimpleHTTPRequestHandler) as host:
         assert predict(f"http://{host}/a.mp4", "--json") == 0
     assert [line["frame"] for line in printed(capsys)] == list(range(20))
+
+
+def test_a_usage_message_hides_the_password(predict, capsys):
+    with pytest.raises(SystemExit):
+        predict("a.png", "--json", f"rtsp://{cameras.LOGIN}@127.0.0.1/live")
+    assert capsys.readouterr().err.endswith("unrecognized arguments: rtsp://127.0.0.1/live\n")
