@@ -134,7 +134,8 @@ def to_onnx(
     size = program.model.architecture.image_size
     network = translate(program.candidates(), "square", size, any_batch=fixed_size)
     if int8_data:
-        network = quantise(network, calibration_inputs(int8_data, size), symmetric=fixed_size)
+        images = calibration_inputs(int8_data, size, program.model.tile)
+        network = quantise(network, images, symmetric=fixed_size)
 
     model = _frame(program, fixed_size, nms)
     frame = list(model.graph.node)

@@ -2,7 +2,6 @@
 
 import math
 import tempfile
-from collections.abc import Iterator
 from pathlib import Path
 
 import jax.numpy as jnp
@@ -12,6 +11,7 @@ from onnx import helper, numpy_helper
 from onnxruntime import quantization
 
 from yolov1_jax.backends.blocks import side_by_side
+from yolov1_jax.data.crops import on_crops
 from yolov1_jax.data.images import read_square
 from yolov1_jax.data.records import Dataset
 from yolov1_jax.errors import UserError
@@ -24,33 +24,32 @@ _BETWEEN = ("Add", "LeakyRelu", "MaxPool", "Relu", "Reshape", "Resize", "Transpo
 _GROUP = 4  # pixels that the first convolution takes at once
 
 
-def calibration_inputs(dataset: Dataset, size: int) -> Iterator[np.ndarray]:
-    """Training images, spread evenly over the split, as (1, 3, size, size) floats."""
+def calibration_inputs(dataset: Dataset, size: int, tile: int) -> list[np.ndarray]:
+    """Training images or their tiles, spread over the split, as (1, 3, size, size) floats."""
     if not (records := dataset.splits.get("train")):
         raise UserError(f"{dataset.name} has no train split to calibrate on. Give other --data.")
-    for record in records[:: math.ceil(len(records) / CALIBRATION_IMAGES)]:
-        assert record.image is not None
-        yield read_square(record.image, size)[0].transpose(2, 0, 1)[None].astype(np.float32)
+    records = on_crops(records, tile)
+    chosen = records[:: math.ceil(len(records) / CALIBRATION_IMAGES)]
+    squares = (read_square(record.image, size)[0] for record in chosen if record.image is not None)
+    return [square.transpose(2, 0, 1)[None].astype(np.float32) for square in squares]
 
 
-def quantise(
-    model: onnx.ModelProto, inputs: Iterator[np.ndarray], symmetric: bool
-) -> onnx.ModelProto:
-    """The model with QuantizeLinear pairs, whose ranges are those seen on `inputs`.
+def quantise(model: onnx.ModelProto, images: list[np.ndarray], symmetric: bool) -> onnx.ModelProto:
+    """The model with QuantizeLinear pairs, whose ranges are those seen on `images`.
 
     TensorRT needs them signed and `symmetric`, which wastes half of the levels after a ReLU.
     """
+
+    remaining = iter(images)
 
     class Reader(quantization.CalibrationDataReader):
         def get_next(self) -> dict[str, np.ndarray] | None:
             return next(({model.graph.input[0].name: values} for values in remaining), None)
 
-    images = list(inputs)
-    remaining = iter(images)
     balance_channels(model, images)
     if not symmetric:
         _group_first_pixels(model.graph)
-    for number, node in enumerate(model.graph.node):
+    for number, node in enumerate(model.graph.node):  # they are chosen by name
         node.name = f"{node.op_type}_{number}"
     with tempfile.TemporaryDirectory() as folder:
         before, after = Path(folder, "float.onnx"), Path(folder, "int8.onnx")

@@ -33,7 +33,7 @@ def snapshot(image: Any) -> Any:
         return read_image(image)[0]
     if isinstance(image, bytearray | memoryview):
         return bytes(image)
-    if isinstance(image, str | Path):
+    if isinstance(image, str | Path) and os.path.isfile(image):  # a pipe can be read only once
         read_header(image)  # so that a huge file of another kind is refused, not read
         return _FileContent(os.fspath(image), Path(image).read_bytes())
     if not hasattr(image, "__array__"):
