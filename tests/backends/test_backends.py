@@ -1,4 +1,4 @@
-"""Each backend's form against the plain one, all on the CPU."""
+"""Each backend's operations against the plain ones, all on the CPU."""
 
 import chex
 import jax
@@ -17,6 +17,9 @@ OPERATIONS = {
     "pointwise": ("conv", [(2, 4, 6, 4), (1, 1, 4, 5)], (2,)),
     "dilated": ("conv", [(2, 7, 5, 4), (3, 3, 4, 5)], (1, 2)),
     "depthwise": ("depthwise", [(2, 5, 4, 3), (3, 3, 1, 3)], ()),
+    "depthwise, 3×3 with stride": ("depthwise", [(2, 6, 4, 3), (3, 3, 1, 3)], (2,)),
+    "depthwise, 5×5 with stride": ("depthwise", [(3, 4, 8, 2), (5, 5, 1, 2)], (2,)),
+    "small stem": ("conv", [(2, 8, 12, 3), (3, 3, 3, 32)], (2,)),
     "pool2": ("max_pool", [(2, 6, 8, 3)], (2,)),
     "pool3": ("max_pool", [(2, 6, 8, 3)], (3,)),
     "attention": ("attention", [(2, 5, 3, 4)] * 3, ()),
@@ -30,15 +33,15 @@ def normal(*shapes):
 
 
 @pytest.mark.parametrize("operation", OPERATIONS)
-def test_values_and_gradients_equal_the_plain_form(operation):
+def test_values_and_gradients_equal_the_plain_backends(operation):
     method, shapes, options = OPERATIONS[operation]
 
     def value_and_gradients(backend, arrays):
         value, backward = jax.vjp(lambda *x: getattr(backend, method)(*x, *options), *arrays)
         return value, backward(normal(value.shape)[0])
 
-    backend = [Backend(), *map(Backend, BACKENDS)]
-    results = jax.jit(lambda arrays: [value_and_gradients(form, arrays) for form in backend])
+    backends = [Backend(), *map(Backend, BACKENDS)]
+    results = jax.jit(lambda arrays: [value_and_gradients(each, arrays) for each in backends])
     plain, *others = jax.device_get(results(normal(*shapes)))
     chex.assert_trees_all_close(plain, *others, atol=1e-4)
 
@@ -58,6 +61,9 @@ def test_values_and_gradients_equal_the_plain_form(operation):
         ("conv", [(2, 5, 8, 3), (3, 3, 3, 16)], ()),
         ("conv", [(2, 8, 12, 3), (7, 7, 3, 16)], (2,)),
         ("dense", [(70, 6), (6, 5)], ()),
+        ("dense", [(3, 200), (200, 201)], ()),
+        ("dense", [(3, 5), (5, 7)], ()),
+        ("conv", [(2, 6, 4, 48), (3, 3, 48, 33)], (2,)),
     ],
 )
 def test_bfloat16_products_on_a_cpu_are_exact_for_small_integers(method, shapes, options):

@@ -51,7 +51,7 @@ def painted(boxes):
 def test_boxes_follow_their_pixels(changes, seed, starts, sizes):
     augment = Augment(**NOTHING | changes | {"flip": True})
     views = jax.device_get(augmented(seed, painted(np.c_[starts, starts + sizes]), augment))
-    for image, boxes, labels in zip(*views, strict=True):
+    for image, boxes, labels in zip(*views[:3], strict=True):
         assert set(labels) <= {-1, 0, 1, 2}
         for label in range(3):
             rows, columns = np.nonzero(image[..., label] > 127.5)
@@ -129,3 +129,25 @@ def test_shuffling_keeps_a_thousand_objects_with_their_labels():
 def test_impossible_settings_are_refused(fields):
     with pytest.raises(UserError, match=f"augment.{next(iter(fields))} must be"):
         Augment(**fields)
+
+
+@pytest.mark.parametrize("count", [4, 6])
+def test_a_mosaic_is_the_same_however_the_batch_is_divided(count):
+    batch = painted(np.array([[4, 8, 30, 40], [20, 6, 60, 30], [9, 30, 40, 60], [0, 0, 1, 1]]))
+    batch = jax.tree.map(lambda rows: rows[np.arange(count) % 4], batch)
+    augment, keys = Augment(mosaic=0.7), jax.random.split(jax.random.key(0), count)
+    whole = augmented(0, batch, augment)
+    part = jax.jit(lambda keys, first: random_augment(keys, batch, augment, Backend("cpu"), first))
+    pairs = [part(keys[first : first + 2], first) for first in range(0, count, 2)]
+    for joined, expected in zip(zip(*(p[:3] for p in pairs), strict=True), whole, strict=False):
+        np.testing.assert_allclose(np.concatenate(joined), expected, atol=1e-2)
+
+
+def test_a_teachers_map_moves_with_its_image():
+    batch = painted(np.array([[4, 8, 30, 40], [20, 6, 60, 30], [9, 30, 40, 60], [0, 0, 1, 1]]))
+    batch = batch._replace(features=np.tile(batch.image, 2))
+    augment = Augment(saturation=1, exposure=1, zoom=1.4, mosaic=0.5)
+    keys = jax.random.split(jax.random.key(1), 4)
+    views = jax.jit(lambda: random_augment(keys, batch, augment, Backend("cpu"), map_side=SIDE))()
+    assert np.abs(views.image - batch.image).max() > 200
+    np.testing.assert_allclose(views.features, np.tile(views.image, 2), atol=1e-2)

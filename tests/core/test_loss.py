@@ -231,3 +231,28 @@ def test_every_box_can_be_responsible():
     first = 0, 5 * (0.3**2 + 0.2**2), (0.6 - 0.04) ** 2
     expected = *np.add(GUESS_TERMS[:3], first), 0, GUESS_TERMS[4]
     np.testing.assert_allclose(terms, expected, atol=1e-5)
+
+
+def test_logits_give_the_loss_of_their_probabilities():
+    grid, target = Grid(1, 1, 2), np.float32([[[0.5, 0.5, 0.2, 0.2, 1, 0, 1]]])
+    logits = np.float32([[[0.5, 0.5, 0.2, 0.1, math.log(4), math.log(3), 0]]])
+    terms = loss_terms(logits, target, grid, IOU_AND_ENTROPY, logits=True)
+    # A confidence of 0.8 against an IoU of 0.5, and a quarter for the right class.
+    assert terms.object == pytest.approx(-(math.log(0.8) + math.log(0.2)) / 2, rel=1e-5)
+    assert terms.classes == pytest.approx(math.log(4), rel=1e-5)
+
+
+def test_a_confidently_wrong_logit_keeps_its_gradient():
+    grid, target = Grid(1, 1, 2), np.float32([[[0.5, 0.5, 0.2, 0.2, 1, 0, 1]]])
+    logits = np.float32([[[0.5, 0.5, 0.2, 0.2, -200, 200, -200]]])
+    gradient = jax.grad(yolo_loss)(logits, target, grid, IOU_AND_ENTROPY, logits=True)
+    np.testing.assert_allclose(gradient[0, 0, 4:], [-1, 1, -1], atol=1e-5)
+
+
+@pytest.mark.parametrize("scores", [(3, 0.5, 0.5), (0.5, -2, 4)])
+def test_logits_are_not_taken_for_probabilities(scores):
+    grid, target = Grid(1, 1, 2), np.float32([[[0.5, 0.5, 0.2, 0.2, 1, 0, 1]]])
+    logits = np.float32([[[0.5, 0.5, 0.2, 0.2, *scores]]])
+    with pytest.raises(UserError, match="logits=True"):
+        yolo_loss(logits, target, grid, IOU_AND_ENTROPY)
+    assert np.isnan(loss_and_gradient(logits, target, grid, IOU_AND_ENTROPY)[0])

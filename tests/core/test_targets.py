@@ -167,3 +167,8 @@ def test_an_export_takes_any_batch_size():
     exported = jax.export.export(jax.jit(own_loss))(boxes, labels)
     one_of_two = np.float32([[[0.1, 0.2, 0.5, 0.9]]] * 2), np.int32([[3], [-1]])
     assert exported.call(*one_of_two) == pytest.approx(0.25)
+
+
+def test_two_empty_lists_give_an_empty_grid():
+    np.testing.assert_array_equal(encode_targets([], []), np.zeros((7, 7, 30)))
+    assert encode_targets([[], []], [[], []]).shape == (2, 7, 7, 30)

@@ -6,7 +6,7 @@ import jax
 import numpy as np
 import pytest
 
-from yolov1_jax import Grid, Loss, UserError
+from yolov1_jax import Grid, Loss, UserError, yolo_loss
 from yolov1_jax.backends import Backend
 from yolov1_jax.config import Backbone, Config, Head
 from yolov1_jax.models.backbones import BACKBONES
@@ -195,3 +195,21 @@ def test_whole_networks_agree_in_every_form(name, side):
 def test_impossible_networks_are_refused(fields, message):
     with pytest.raises(UserError, match=message):
         Architecture(**fields)
+
+
+def test_a_confidently_wrong_network_still_has_a_gradient():
+    grid, loss = Grid(1, 1, 2), Loss(scores="cross_entropy")
+    architecture = Architecture("mini", 1, Head(hidden=0), grid, 16, scores="logit")
+    weights, name = random_weights(architecture), "params/head/output/bias"
+    empty, image = np.zeros((1, 1, 1, 7), np.float32), np.zeros((1, 16, 16, 3), np.uint8)
+    second_class = empty + np.float32([0.5, 0.5, 0.2, 0.2, 1, 0, 1])
+
+    @jax.jit
+    @jax.grad
+    def gradient(bias, targets):
+        predictions = Network(architecture).apply(nest(weights | {name: bias}), image)
+        return yolo_loss(predictions, targets, grid, loss)
+
+    sure = np.float32([0, 0, 0, 0, 300, 300, -300])
+    assert gradient(sure, empty)[4] == pytest.approx(loss.no_object, rel=0.01)
+    np.testing.assert_allclose(gradient(sure, second_class)[5:], [1, -1], atol=0.01)

@@ -8,6 +8,7 @@ from PIL import Image
 
 from yolov1_jax.backends import Backend
 from yolov1_jax.core.augment import Augment
+from yolov1_jax.data.cache import take
 from yolov1_jax.data.images import ImageFile
 from yolov1_jax.data.records import Record
 from yolov1_jax.training import features
@@ -29,15 +30,15 @@ def view(tmp_path, monkeypatch):
         records.append(Record(str(index), ImageFile(path), SIDE, SIDE, *objects))
 
     architecture = SimpleNamespace(
-        image_size=SIDE, packed_bytes=SIDE**2, stages=1, head=SimpleNamespace(width=0)
+        image_size=SIDE, packed_bytes=SIDE**2, stages=1, standardises=False
     )
     network = SimpleNamespace(architecture=architecture, backend=Backend("cpu"))
     monkeypatch.setattr(features, "_packed", lambda _, __, x: x[..., 0].reshape(len(x), -1))
 
-    def make(number, **settings):
-        cache = features.FeatureCache(network, {}, Augment(exposure=1, **settings), budget=1e9)
+    def make(number, budget=1e9, **settings):
+        cache = features.FeatureCache(network, {}, Augment(exposure=1, **settings), budget)
         rows, boxes, labels = cache.view(number, "train", records, *pad_objects(records, True))
-        return rows.reshape(IMAGES, SIDE, SIDE), boxes * SIDE, labels
+        return take(rows, range(IMAGES)).reshape(IMAGES, SIDE, SIDE), boxes * SIDE, labels
 
     return make
 
@@ -82,3 +83,10 @@ def test_boxes_follow_their_pixels_in_augmented_views(view, settings):
 def test_without_flips_no_view_is_mirrored(view):
     _, boxes, _ = view(1, flip=False, jitter=0.05)
     assert (boxes[:, 0, 0] < SIDE / 3).all()
+
+
+@pytest.mark.parametrize("number", [0, 1, 2])
+def test_a_view_is_the_same_without_room_in_the_cache(view, number):
+    cached, computed = view(number, mosaic=0.5), view(number, budget=0, mosaic=0.5)
+    for ours, theirs in zip(cached, computed, strict=True):
+        np.testing.assert_array_equal(ours, theirs)

@@ -43,5 +43,15 @@ def test_momentum_and_the_backbones_own_rate():
     assert updates(settings, 1, 2) == pytest.approx([-0.29, -0.29, -2.9, -2.9])
 
 
+def test_muon_steps_equally_in_every_direction_of_a_kernel():
+    gradient = np.diag(np.float32([4, 1, 0.25, 1]))[None, None]
+    gradients = {"params/head/mix/kernel": gradient, "params/head/mix/bias": np.float32([3, -3])}
+    optimizer = descent(Optimizer("muon", weight_decay=0))
+    update, _ = optimizer.update(gradients, optimizer.init(gradients), gradients)
+    # An orthogonal 4×4 matrix with a root mean square of 0.2, to the iteration's accuracy.
+    np.testing.assert_allclose(update["params/head/mix/kernel"][0, 0], -0.4 * np.eye(4), atol=0.13)
+    assert np.sign(update["params/head/mix/bias"]).tolist() == [-1, 1]
+
+
 def test_clipping_limits_the_whole_gradient():
     assert updates(Optimizer("sgd", weight_decay=0, clip_norm=1), 50) == pytest.approx([-0.5] * 4)

@@ -115,3 +115,11 @@ def test_the_step_on_cached_features_has_no_backbone_or_augmentation(weights, ba
     # Without the cache, its five convolutions run forwards only.
     live = STEP.lower(*inputs(head, batch, frozen=backbone_of(weights))).as_text()
     assert live.count("stablehlo.convolution") == 5
+
+
+def test_mosaics_span_devices_that_hold_one_image_each(weights, batch):
+    batch = jax.tree.map(lambda rows: rows[:8], batch)
+    state, constants, _ = jax.device_get(inputs(weights, batch))
+    alone = STEP(state, constants, jax.tree.map(lambda x: x[None], batch))
+    together = STEP(*inputs(weights, batch))
+    chex.assert_trees_all_close(*jax.device_get((together, alone)), rtol=1e-4, atol=1e-5)

@@ -65,18 +65,24 @@ def random_augment(
     if not settings.mosaic:
         return jax.vmap(partial(view, own=jnp.array([0.0, 0.0, 1.0, 1.0])))(keys, batch)
 
-    def view_in_group(key: Array, place: Array) -> Sample:
-        group = (place - place % MOSAIC_IMAGES + jnp.arange(MOSAIC_IMAGES)) % len(batch.image)
-        canvas, tiles = tile(jax.tree.map(lambda x: x[group], batch))
+    def view_in_group(key_and_place: tuple[Array, Array]) -> Sample:
+        key, place = key_and_place
+
+        def group_of(rows: Array) -> Array:
+            filled = jnp.concatenate([rows] * MOSAIC_IMAGES) if len(rows) % MOSAIC_IMAGES else rows
+            return jax.lax.dynamic_slice_in_dim(
+                filled, place - place % MOSAIC_IMAGES, MOSAIC_IMAGES
+            )
+
+        canvas, tiles = tile(jax.tree.map(group_of, batch))
         return view(key, canvas, tiles[place % MOSAIC_IMAGES])
 
     def views_of_group(keys: Array, group: Sample) -> Sample:
         return jax.vmap(view, (0, None, 0))(keys, *tile(group))
 
     if first is not None or len(keys) % MOSAIC_IMAGES:
-        return jax.vmap(view_in_group)(
-            keys, jnp.arange(len(keys)) + (0 if first is None else first)
-        )
+        places = jnp.arange(len(keys)) + (0 if first is None else first)
+        return jax.lax.map(view_in_group, (keys, places))  # `vmap` would gather the pixels
     # Whole groups can share their canvas.
     groups = jax.tree.map(lambda x: x.reshape(-1, MOSAIC_IMAGES, *x.shape[1:]), (keys, batch))
     return jax.tree.map(lambda x: x.reshape(-1, *x.shape[2:]), jax.vmap(views_of_group)(*groups))
