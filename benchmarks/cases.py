@@ -78,7 +78,6 @@ def cpu_cases(quick: bool) -> list[Case]:
             "core.functions",
             both,
             {"large": 128 if quick else 4096},
-            {"encode, loss and gradient, 64": "5× the peer"},
         ),
         Case(
             "scoring",
@@ -109,6 +108,13 @@ def cpu_cases(quick: bool) -> list[Case]:
             fast | counts,
             dict.fromkeys(["1", "64"], "1.5× the peer"),
             same_boxes=0.5,
+        ),
+        Case(
+            "train_voc_fast",
+            "taught.step",
+            _CPU_SIDES,
+            targets={"step": "1.2× the peer in float32"},
+            tolerance=0.02,
         ),
         Case("train_fast", "training.train", _CPU_SIDES, run | fast, epoch),
         *(

@@ -12,11 +12,13 @@ import numpy as np
 
 from benchmarks.inputs import CLASSES
 from benchmarks.work import Job
-from yolov1_jax.config import Augment, Backbone, Config, Head, Optimizer
+from yolov1_jax.config import Augment, Backbone, Config, Head, Optimizer, load_config
+from yolov1_jax.core.augment import Sample
 from yolov1_jax.data.load import load_dataset
 from yolov1_jax.data.records import Dataset, Record
 from yolov1_jax.models.head import OUTPUT_LAYERS
 from yolov1_jax.models.network import Architecture, variable_shapes
+from yolov1_jax.training.initial import Start, starting_weights
 from yolov1_jax.weights.model import Model, Weights, flatten
 from yolov1_jax.weights.model_file import load_model
 
@@ -66,6 +68,17 @@ def without_randomness(job: Job, network: str) -> tuple[Config, Dataset]:
         precision="float32",
     )
     return plain, dataclasses.replace(dataset, splits={"train": records[: usual.batch_size]})
+
+
+def taught(job: Job) -> tuple[Config, Start, Sample]:
+    """`voc_fast` at its start, and one batch. Noise stands in for the teacher's stored maps."""
+    config = load_config("voc_fast", **({"image_size": 64, "grid.size": 4} if job.quick else {}))
+    dataset = training_data(job, config.batch_size)
+    batch = next(
+        iter(dataset.batches("train", batch_size=config.batch_size, image_size=config.image_size))
+    )
+    maps = np.random.default_rng(0).integers(0, 256, (config.batch_size, 28, 28, 384), np.uint8)
+    return config, starting_weights(config, CLASSES, False), Sample(*batch[:3], maps)
 
 
 def random_weights(architecture: Architecture) -> Weights:

@@ -40,8 +40,17 @@ class Layers:
         kernel = kernel.clone(memory_format=torch.channels_last)
         outputs, inputs, side, _ = kernel.shape
         padding, has_bias = side // 2 * dilation, self.has(f"{name}/bias")
+        groups = outputs if inputs == 1 else 1
         conv = nn.Conv2d(
-            inputs, outputs, side, stride, padding, dilation, 1, has_bias, device="meta"
+            inputs * groups,
+            outputs,
+            side,
+            stride,
+            padding,
+            dilation,
+            groups,
+            has_bias,
+            device="meta",
         )
         if has_bias:
             return _holding(conv, kernel, self.get(f"{name}/bias"))

@@ -23,7 +23,7 @@ from yolov1_jax import (
 )
 
 IOU_AND_ENTROPY = Loss(boxes="iou", scores="cross_entropy")
-loss_and_gradient = jax.jit(jax.value_and_grad(yolo_loss), static_argnums=(2, 3))
+loss_and_gradient = jax.jit(jax.value_and_grad(yolo_loss), static_argnums=(2, 3, 4))
 
 
 def one_cell(*values):
@@ -177,7 +177,7 @@ def test_variants_against_a_loop_that_tries_every_pairing(grid, loss):
 def test_loss_and_gradients_are_finite(loss, predictions, points, labels):
     grid = Grid(2, 2, 2)
     targets = encode_targets(np.sort(points, axis=1).reshape(3, 4), labels, grid)
-    chex.assert_tree_all_finite(loss_and_gradient(predictions, targets, grid, loss))
+    chex.assert_tree_all_finite(loss_and_gradient(predictions, targets, grid, loss, True))
 
 
 def test_new_values_need_no_new_trace():

@@ -7,7 +7,8 @@ import numpy as np
 
 from yolov1_jax.config import Config
 from yolov1_jax.data.cache import Rows, image_rows
-from yolov1_jax.data.records import Dataset, pad_objects
+from yolov1_jax.data.crops import on_crops
+from yolov1_jax.data.records import Dataset, Record, pad_objects
 from yolov1_jax.models.network import Network
 from yolov1_jax.training.features import FeatureCache, describe_views
 from yolov1_jax.training.teacher import teacher_maps
@@ -35,7 +36,7 @@ class ExampleSource:
         self._config, self._dataset = config, dataset
         self._budget = config.cache_gigabytes * 1e9
         self.splits = [split for split in training_splits(config) if dataset.splits.get(split)]
-        self.count = sum(len(dataset.splits[split]) for split in self.splits)
+        self.count = sum(len(self.records(split)) for split in self.splits)
         self.has_features = config.backbone.frozen and config.cached_views > 0
         if self.has_features:
             needed = self.count * config.cached_views * network.architecture.packed_bytes
@@ -48,6 +49,9 @@ class ExampleSource:
             self._features = FeatureCache(network, frozen, config.augment, budget)
             logger.info("Training on %s.", describe_views(config.cached_views, config.augment))
 
+    def records(self, split: str) -> list[Record]:
+        return on_crops(self._dataset.splits[split], self._config.tile)
+
     def training_views(self) -> list[list[Examples]]:
         """For each view of the data, the examples of each training split."""
         views = self._config.cached_views if self.has_features else 1
@@ -57,11 +61,11 @@ class ExampleSource:
         examples = self.examples(split, view)
         if not self._config.teacher.model:
             return examples
-        teacher, records = load_model(self._config.teacher.model), self._dataset.splits[split]
+        teacher, records = load_model(self._config.teacher.model), self.records(split)
         return examples._replace(features=teacher_maps(teacher, records, self._budget))
 
     def examples(self, split: str, view: int = 0) -> Examples:
-        records = self._dataset.splits[split]
+        records = self.records(split)
         objects = pad_objects(records, self._config.train_on_difficult)
         if self.has_features:
             return Examples(*self._features.view(view, split, records, *objects))
