@@ -100,9 +100,8 @@ def compare(model: str, exports: Path, peer: Path, data: Path) -> None:
     print("| What | The peer runs in | ms | Ratio (range) |\n|---|---|---|---|")
     for (name, runtime), ours in times.items():
         low, middle, high = np.quantile(times["YOLO11n", runtime] / ours, [0, 0.5, 1])
-        print(
-            f"| {name} | {runtime} | {np.median(ours):.2f} | {middle:.2f} ({low:.2f} to {high:.2f}) |"
-        )
+        ratio = f"{middle:.2f} ({low:.2f} to {high:.2f})"
+        print(f"| {name} | {runtime} | {np.median(ours):.2f} | {ratio} |")
 
     seconds, photo = [], inputs.jpeg_files(data, 1)[0]
     for _ in range(_TURNS):

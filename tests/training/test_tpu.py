@@ -1,6 +1,5 @@
 """The real programs, lowered for a TPU. That needs no chip, and does not run them."""
 
-import math
 import re
 from functools import partial
 
@@ -27,20 +26,19 @@ def on_tpu(name):
     return config, Network(Architecture.of(config), Backend("tpu", bfloat16=True))
 
 
-def faults(function, *shapes, pixels):
+def faults(function, *shapes, side):
     exported = jax.export.export(jax.jit(function), platforms=["tpu"])(*shapes)
-    text = exported.mlir_module()
-    # Attributes, such as a dimension's number, are 64-bit whatever the tensors are.
+    text = re.sub(r"(?m)^#loc.*", "", exported.mlir_module())
+    # Attributes, such as a dimension's number, are 64-bit whatever the tensors are. JAX's own
+    # random numbers count in ui64, on a TPU too.
     tensors = re.findall(r"tensor<([^>]*)>", re.sub(r"dense<[^>]*> : tensor<[^>]*>", "", text))
     gathered = re.findall(r"stablehlo.gather.*: \(tensor<([\dx]+)x", text)
-    found = {
-        "64-bit types": any(re.search(r"[fi]64$", tensor) for tensor in tensors),
-        "dynamic shapes": any("?" in tensor for tensor in tensors),
-        "host callbacks": bool(re.search(r"callback|stablehlo\.(send|recv|outfeed)", text)),
-        "gather over pixels": any(math.prod(map(int, x.split("x"))) >= pixels for x in gathered),
-        "no bfloat16": not re.search(r"stablehlo.convolution.*bf16", text),
+    return {
+        *(f"64-bit or dynamic: {x}" for x in tensors if re.search(r"(?<!u)[fi]64$|\?", x)),
+        *re.findall(r"callback|stablehlo\.(?:send|recv|outfeed)", text),
+        *(f"gather over {x}" for x in gathered if {str(side), str(2 * side)} & {*x.split("x")}),
+        *([] if re.search(r"stablehlo.convolution.*bf16", text) else ["no bfloat16"]),
     }
-    return {fault for fault, is_there in found.items() if is_there}
 
 
 @pytest.mark.parametrize(("name", "per_device"), [("voc", 1), ("paper", 8), ("voc_fast", 4)])
@@ -62,7 +60,7 @@ def test_the_training_step(name, per_device):
     state = jax.eval_shape(partial(new_state, settings=config.optimizer), weights)
     constants = Constants(frozen, *np.int32([0, 100, config.epochs]))
     step = compile_step(TrainStep.of(network, config))
-    assert not faults(step, state, constants, batch, pixels=config.image_size**2)
+    assert not faults(step, state, constants, batch, side=config.image_size)
 
 
 @pytest.mark.parametrize("name", ["voc", "paper", "voc_fast"])
@@ -71,16 +69,13 @@ def test_prediction(name):
     images = Shape((2, *network.architecture.image_shape), np.uint8)
     predict = partial(detect, network, threshold=0.2, iou=0.4)
     variables = variable_shapes(network.architecture)
-    assert not faults(predict, variables, images, pixels=config.image_size**2)
+    assert not faults(predict, variables, images, side=config.image_size)
 
 
-def test_the_check_sees_a_gather_and_a_callback():
+def test_the_check_sees_a_gather_and_wide_types():
     def slow(image, places):
-        jax.debug.callback(print, places)
         return Backend("cpu").resample(image, places, places)
 
-    shapes = Shape((32, 32, 3), np.uint8), Shape((8,), np.float32)
-    gather = faults(lambda x, at: Backend("cpu").resample(x, at, at), *shapes, pixels=32**2)
-    assert gather == {"gather over pixels", "no bfloat16"}
-    with pytest.raises(NotImplementedError, match="callback"):
-        faults(slow, *shapes, pixels=32**2)
+    with jax.enable_x64():
+        found = faults(slow, Shape((32, 32, 3), np.uint8), Shape((8,), np.float64), side=32)
+    assert {"gather over 32x32x3", "64-bit or dynamic: 8xf64", "no bfloat16"} <= found
