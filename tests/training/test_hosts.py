@@ -24,12 +24,12 @@ RUN = {
 
 @pytest.fixture(scope="module")
 def hosts(spawn):
-    def start(*commands):
+    def start(*commands, script=None):
         """One command for both hosts, or one for each."""
         with socket.create_server(("127.0.0.1", 0)) as probe:
             address = f"127.0.0.1:{probe.getsockname()[1]}"
         cluster = {"JAX_COORDINATOR_ADDRESS": address, "JAX_NUM_PROCESSES": "2"}
-        return [spawn(commands[-i], devices=2, JAX_PROCESS_ID=str(i), **cluster) for i in (0, 1)]
+        return [spawn(commands[-i], 2, script, JAX_PROCESS_ID=str(i), **cluster) for i in (0, 1)]
 
     return start
 
@@ -106,3 +106,40 @@ def test_a_run_in_a_bucket_survives_the_loss_of_a_host(project, unbroken, hosts,
     assert logged == unbroken.rows("loss")
     assert len([x for x in folder.checkpoints.iterdir() if x.name.isdigit()]) == 2
     assert (folder.path / "report.html").exists() and any((folder.path / "tensorboard").iterdir())
+
+
+ONE_HOST_FAILS = """
+import os, signal, sys
+import jax
+from yolov1_jax.errors import UserError
+from yolov1_jax.runtime import parallel
+
+parallel.start()
+try:
+    with parallel.watching_hosts():
+        if jax.process_index() == int(sys.argv[1]):
+            print(flush=True)
+            exec(sys.argv[2])
+        parallel.any_host(False)
+except UserError as error:
+    sys.exit(str(error))
+"""
+
+
+@pytest.mark.parametrize(
+    ("failing", "failure"),
+    [
+        (0, "os.kill(os.getpid(), signal.SIGKILL)"),
+        (1, "os.kill(os.getpid(), signal.SIGSTOP)"),  # as on a TPU: no connection is reset
+        (1, "raise UserError('on this host alone')"),
+    ],
+    ids=["killed", "silent", "raising"],
+)
+def test_a_lost_host_ends_the_other_within_a_minute(tmp_path, hosts, failing, failure):
+    (tmp_path / "host.py").write_text(ONE_HOST_FAILS)
+    both = hosts([str(failing), failure], script=tmp_path / "host.py")
+    lost, other = both[failing], both[1 - failing]
+    lost.stdout.readline()
+    message = other.communicate(timeout=60)[1]
+    assert other.returncode != 0
+    assert "lost contact with another host" in message or "another task died" in message
