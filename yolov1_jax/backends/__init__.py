@@ -1,4 +1,4 @@
-"""The operations whose fastest form depends on the backend. Nothing else asks which one it is."""
+"""The operations whose fastest form depends on the backend."""
 
 import functools
 from dataclasses import dataclass
@@ -208,5 +208,6 @@ def _cpu_has_bfloat16() -> bool:
 
 
 def _gpu_has_flash_attention() -> bool:
+    """cuDNN's needs an NVIDIA GPU from Ampere on."""
     device = jax.local_devices()[0]
-    return "cuda" in device.client.platform_version and float(device.compute_capability) >= 8
+    return "NVIDIA" in device.device_kind and float(device.compute_capability) >= 8

@@ -22,6 +22,7 @@ Fields = Mapping[str, Any]
 # The work that a recipe plans for, in images. Two CPU cores get through it in minutes.
 _CPU_FEATURE_IMAGES, _CPU_PASSES = 2000, 8000
 _FAST_CPU_PIXELS = 12_000 * 512**2
+_MOST_FAST_CPU_EPOCHS = 50
 _ACCELERATOR_PASSES = 40_000
 _VIEWS = (3, 8)  # with fewer than three, none may be augmented
 _EPOCHS = (10, 200)
@@ -63,7 +64,7 @@ def choose_recipe(dataset: Dataset, changes: Fields, fast: bool | None = None) -
                 {"backbone.frozen": False, "optimizer.backbone_factor": _BACKBONE_FACTOR}
             )
     elif fast:
-        passes = _FAST_CPU_PIXELS // config.image_size**2
+        passes = min(_FAST_CPU_PIXELS // config.image_size**2, _MOST_FAST_CPU_EPOCHS * images)
     else:
         passes = _CPU_PASSES
         config = derive({"cached_views": int(np.clip(_CPU_FEATURE_IMAGES // images, *_VIEWS))})
@@ -99,24 +100,22 @@ def _network_fields(earlier: Architecture) -> dict[str, Any]:
     return fields | {"backbone.name": earlier.backbone, "backbone.stages": earlier.stages}
 
 
-def _object_sides(records: Sequence[Record], tile: int = 0) -> np.ndarray:
-    """The root of each object's area, as a share of its image or tile."""
-    sides = [
-        np.sqrt(np.prod(record.boxes[:, 2:] - record.boxes[:, :2], axis=1))
-        for record in on_crops(records, tile, with_whole=False)
-    ]
-    return np.concatenate(sides) if any(map(len, sides)) else np.ones(1)
+def _object_sizes(records: Sequence[Record]) -> np.ndarray:
+    """(N, 2): each object's width and height, as shares of its image."""
+    sizes = [record.boxes[:, 2:] - record.boxes[:, :2] for record in records if len(record.boxes)]
+    return np.concatenate(sizes or [np.ones((1, 2))])
 
 
 def _fast_size(records: Sequence[Record], tile: int) -> int:
-    """The least at which nineteen objects in twenty are as large as a cell."""
-    wanted = _FAST_CELL / np.quantile(_object_sides(records, tile), 0.05)
+    """The least at which nineteen objects in twenty are as wide and as tall as a cell."""
+    shorter_sides = _object_sizes(on_crops(records, tile, with_whole=False)).min(axis=1)
+    wanted = _FAST_CELL / np.quantile(shorter_sides, 0.05)
     return int(np.clip(math.ceil(wanted / 32) * 32, *_FAST_SIZES))
 
 
 def _tile(records: Sequence[Record], image_size: int) -> int:
     """0, unless most objects would be smaller than a cell and the images have pixels to spare."""
-    share, cell = np.median(_object_sides(records)), _FAST_CELL / image_size
+    share, cell = np.median(_object_sizes(records).prod(axis=1)) ** 0.5, _FAST_CELL / image_size
     side = np.median([math.sqrt(record.width * record.height) for record in records] or 0)
     tile = max(round(side * share / (_CELLS_PER_OBJECT_IN_A_TILE * cell)), image_size)
     return tile if share < cell and side >= 1.5 * tile else 0
