@@ -53,3 +53,12 @@ def test_a_resumed_run_keeps_a_batch_that_the_devices_do_not_divide(used, capsys
     assert used.train(batch_size=7, epochs=5) == 0
     assert "on 7 × cpu" in capsys.readouterr().err
     assert used.saved_steps() == [12, 15]
+
+
+@pytest.mark.slow
+def test_a_run_on_tiles_stores_their_size_and_reports_on_whole_images(project):
+    detector = yolo.train(project.config, project.data, project.root / "run", tile=32)
+    assert detector.tile == 32 and project.saved_steps()[-1] > 12
+    report = json.loads((project.root / "run/report.json").read_text("utf-8"))
+    assert report["map"] == pytest.approx(yolo.evaluate(detector, project.data, "val").map)
+    assert report["map"] > 0

@@ -136,3 +136,5 @@ def _describe(config: Config) -> None:
         config.batch_size,
         "on" if config.augment.flip else "off",
     )
+    if config.tile:
+        logger.info("It trains on tiles of %d px, and the model will predict on such.", config.tile)

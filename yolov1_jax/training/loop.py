@@ -113,7 +113,8 @@ class Loop:
         epoch, score = step // self.batches.steps_per_epoch, self.results.validate(state.average)
         with parallel.failing_together():
             self.log.write(step, epoch=epoch, map=score)
-        logger.info("Epoch %d: mAP %.4f on val", epoch, score)
+        scored = "the tiles of val" if self.config.tile else "val"
+        logger.info("Epoch %d: mAP %.4f on %s", epoch, score, scored)
 
     def _save(self, step: int, state: State) -> None:
         self._require_finite(step, state)

@@ -10,6 +10,7 @@ import numpy as np
 from yolov1_jax.config import Config
 from yolov1_jax.data.records import Dataset
 from yolov1_jax.evaluation import metrics
+from yolov1_jax.evaluation.evaluate import evaluate
 from yolov1_jax.evaluation.report import write_report
 from yolov1_jax.evaluation.scores import Scores
 from yolov1_jax.evaluation.sharded import detect_rows
@@ -65,11 +66,14 @@ class Results:
         """Describe the saved model, on data that it was not trained on if there is any."""
         unseen = "val" if self.validates else "test"
         split = unseen if self._dataset.splits.get(unseen) else "train"
-        found, _, score = self._score(detector.model, split)
-        logger.info("mAP on %s: %.4f (%s)", split, score, self._dataset.protocol)
+        if detector.tile:  # validation scored each crop by itself
+            scores = evaluate(detector, self._dataset, split)
+        else:
+            scores = Scores(self._dataset, split, self._score(detector.model, split)[0])
+        logger.info("mAP on %s: %.4f (%s)", split, scores.map, self._dataset.protocol)
         with parallel.failing_together():
             if parallel.is_lead():
-                self._describe(detector, Scores(self._dataset, split, found), history)
+                self._describe(detector, scores, history)
 
     def _describe(self, detector: Detector, scores: Scores, history: list[dict[str, Any]]) -> None:
         outputs, records = self._folder.outputs, self._dataset.splits[scores.split]
@@ -96,12 +100,13 @@ class Results:
             self._dataset.classes,
             weights,
             precision=self._config.precision,
+            tile=self._config.tile,
         )
 
     def _score(
         self, model: Model, split: str
     ) -> tuple[metrics.DetectionTable, metrics.GroundTruth, float]:
-        records, weights = self._dataset.splits[split], model.weights
+        records, weights = self._source.records(split), model.weights
         if self._source.has_features:
             weights = {name: value for name, value in weights.items() if not in_backbone(name)}
         examples = self._validation or self._source.examples(split)
