@@ -29,8 +29,8 @@ def test_python_trains_what_the_command_does(project, finished, monkeypatch, cap
     monkeypatch.setattr(Results, "report", lambda *_: None)
     monkeypatch.chdir(project.root)
     logger = logging.getLogger("yolov1_jax")
-    for name, value in {"handlers": [], "propagate": False}.items():  # no logging is set up
-        monkeypatch.setattr(logger, name, value)
+    monkeypatch.setattr(logger, "handlers", [])  # as in a process that has run no command
+    logger.setLevel(logging.NOTSET)
     detector = place(lambda: yolo.train(yolo.load_config(project.config), data=project.data))
     project.assert_same_run(finished, "runs/data")
     np.testing.assert_equal(detector.model.weights, finished.model())

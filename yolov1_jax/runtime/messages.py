@@ -15,12 +15,18 @@ class StderrHandler(logging.Handler):
 
 @contextlib.contextmanager
 def showing_messages() -> Iterator[None]:
-    """Print the package's log lines during a long call, unless the program has set up logging."""
+    """Print the log lines during a long call, unless the program has said what to do with them.
+
+    A handler on the root logger says nothing, because libraries and notebooks put one there.
+    """
     package = logging.getLogger("yolov1_jax")
-    with contextlib.ExitStack() as stack:
-        if not package.hasHandlers():
-            stack.callback(package.setLevel, package.level)
-            stack.callback(package.handlers.clear)
-            package.addHandler(StderrHandler())
-            package.setLevel(package.level or logging.INFO)
+    if package.handlers or package.level or package.isEnabledFor(logging.INFO):
         yield
+        return
+    propagated, package.propagate, package.handlers = package.propagate, False, [StderrHandler()]
+    package.setLevel(logging.INFO)
+    try:
+        yield
+    finally:
+        package.propagate, package.handlers = propagated, []
+        package.setLevel(logging.NOTSET)
