@@ -13,6 +13,7 @@ import numpy as np
 
 from benchmarks.cases import Case
 from benchmarks.work import Job
+from yolov1_jax.runtime.prefetch import CORES
 
 _BOX_TOLERANCE, _SCORE_TOLERANCE = 0.03, 0.1
 
@@ -26,7 +27,7 @@ class Results:
         self._failures: dict[str, str] = {}
         self._setting = {
             "device": job.device,
-            "cores": os.cpu_count(),
+            "cores": CORES,
             # Other work slows PyTorch's spinning threads most, and so flatters this project.
             "load_at_start": round(os.getloadavg()[0], 2),
             "python": platform.python_version(),
@@ -37,7 +38,7 @@ class Results:
             "eager": job.eager,
         }
         print(", ".join(f"{key}: {value}" for key, value in self._setting.items()), flush=True)
-        if os.getloadavg()[0] > (os.cpu_count() or 1) / 2:
+        if os.getloadavg()[0] > (CORES) / 2:
             print("WARNING: this machine is busy, or just was. Trust only an idle one's ratios.")
 
     def add(self, case: Case, row: str, sides: dict[str, dict[str, Any]]) -> None:

@@ -14,6 +14,7 @@ from typing import Any
 from benchmarks.cases import Case
 from benchmarks.results import Results
 from benchmarks.work import LANES, Job
+from yolov1_jax.runtime.prefetch import CORES
 
 _CHECKOUT = Path(__file__).parent.parent
 # Shares of the deadline: for waiting to tune kernels undisturbed, and for getting ready.
@@ -155,7 +156,7 @@ def _environment(job: Job, family: str) -> dict[str, str]:
         # The run's own caches, so that what it compiles first is timed from scratch.
         "YOLOV1_CACHE": str(job.scratch / "cache"),
         "TORCHINDUCTOR_CACHE_DIR": str(job.scratch / "inductor"),
-        "TORCHINDUCTOR_COMPILE_THREADS": str(min(os.cpu_count() or 1, 4)),
+        "TORCHINDUCTOR_COMPILE_THREADS": str(min(CORES, 4)),
         "XLA_PYTHON_CLIENT_PREALLOCATE": "false",
         "XLA_PYTHON_CLIENT_MEM_FRACTION": os.environ.get("XLA_PYTHON_CLIENT_MEM_FRACTION", "0.28"),
         **({} if on_gpu and family == "ours" else {"JAX_PLATFORMS": "cpu"}),

@@ -56,7 +56,7 @@ def test_a_typo_in_a_config_file_is_caught_too():
         ("loss.size", "much", "loss.size must be a number"),
         ("loss.no_object", "-1", "loss.no_object must be at least 0"),
         ("optimizer.learning_rate", "nan", "optimizer.learning_rate must be"),
-        ("optimizer.name", "lion", "one of adamw, sgd"),
+        ("optimizer.name", "lion", "one of adamw, muon, sgd"),
         ("head.dropout", "1", "head.dropout must be from 0 to under 1"),
         ("head.kind", "conv", "head.width must be above 0"),
         ("head_only_file", "true", "needs backbone.frozen"),

@@ -1,7 +1,6 @@
 """From uint8 arrays to boxes, with `Detector` and with an exported file."""
 
 import dataclasses
-import os
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
@@ -12,7 +11,7 @@ from benchmarks import inputs, recipes
 from benchmarks.ours.setup import forward_flops
 from benchmarks.work import Job, Row, Work
 from yolov1_jax import Detector, cli
-from yolov1_jax.runtime.prefetch import ordered_map
+from yolov1_jax.runtime.prefetch import CORES, ordered_map
 from yolov1_jax.weights.model_file import save_model
 
 
@@ -67,7 +66,7 @@ def int8(job: Job, network: str, size: int, counts: list[int]) -> Work:
 
     def run(given: np.ndarray | list[np.ndarray]) -> list:
         if isinstance(given, list):
-            return list(ordered_map(one_core, given, os.cpu_count() or 1))
+            return list(ordered_map(one_core, given, CORES))
         return all_cores(given)
 
     work = Work({str(n): Row({"": recipes.calls_on(run, images, n)}, n) for n in counts})

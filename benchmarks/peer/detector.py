@@ -1,6 +1,5 @@
 """From uint8 arrays to boxes, with torchvision's NMS. It needs no JAX."""
 
-import os
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 
@@ -11,8 +10,9 @@ from torch import Tensor
 from torchvision.ops import batched_nms
 
 from benchmarks.peer.network import Network
+from yolov1_jax.runtime.prefetch import CORES
 
-_THREADS = min(os.cpu_count() or 1, 8)
+_THREADS = min(CORES, 8)
 _POOL = ThreadPoolExecutor(_THREADS)
 
 

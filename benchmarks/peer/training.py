@@ -2,7 +2,6 @@
 
 import functools
 import itertools
-import os
 import random
 from collections.abc import Callable, Iterable, Iterator
 
@@ -20,6 +19,7 @@ from benchmarks.work import Job, Row, Work
 from yolov1_jax.config import Config
 from yolov1_jax.data.records import Dataset
 from yolov1_jax.models.network import Architecture
+from yolov1_jax.runtime.prefetch import CORES
 from yolov1_jax.training.examples import pad_objects
 
 Batch = list[Tensor]  # uint8 images, their saturation and exposure factors, and targets
@@ -128,7 +128,7 @@ class Run:
             self._images,
             batch_sampler=self._indices(),
             collate_fn=collate,
-            num_workers=os.cpu_count() or 1,
+            num_workers=CORES,
             persistent_workers=True,
             pin_memory=on_gpu,
             multiprocessing_context="fork",
