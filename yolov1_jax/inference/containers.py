@@ -4,11 +4,14 @@ Decoders end quietly at a cut, and a count of frames cannot tell it from longer 
 """
 
 import os
+import re
 from typing import BinaryIO
 
 _MP4_STARTS = (b"ftyp", b"moov", b"mdat", b"wide", b"free")
 _MP4_BOXES = (*_MP4_STARTS, b"moof", b"mfra", b"sidx")
 _ASF_PROPERTIES = bytes.fromhex("a1dcab8c47a9cf118ee400c00c205365")
+_MATROSKA_DURATION = re.compile(rb"(?s)DURATIOND\x87.(\d+):(\d+):(\d+\.\d+)")
+_TAG_BYTES = 2**16
 
 
 def is_cut_short(path: str) -> bool:
@@ -32,6 +35,15 @@ def is_cut_short(path: str) -> bool:
             if head[start::packet][:3] == b"GGG":
                 return size % packet > 0
     return False
+
+
+def track_seconds(path: str) -> list[float]:
+    """The length of each track of a Matroska file whose tags, at either end, state it."""
+    with open(path, "rb") as file:
+        head = file.read(_TAG_BYTES)
+        file.seek(max(len(head), file.seek(0, os.SEEK_END) - _TAG_BYTES))
+        tags = _MATROSKA_DURATION.findall(head + file.read())
+    return [3600 * int(hours) + 60 * int(minutes) + float(rest) for hours, minutes, rest in tags]
 
 
 def ends_in_zeros(path: str) -> bool:

@@ -5,6 +5,7 @@ import itertools
 import logging
 import math
 import os
+import tempfile
 import threading
 import time
 from collections.abc import Callable, Iterator
@@ -17,8 +18,8 @@ import numpy as np
 from yolov1_jax.data.images import IMAGE_SUFFIXES
 from yolov1_jax.data.names import suffix
 from yolov1_jax.errors import UserError
-from yolov1_jax.inference.containers import ends_in_zeros, is_cut_short
-from yolov1_jax.inference.sources import Source
+from yolov1_jax.inference.containers import ends_in_zeros, is_cut_short, track_seconds
+from yolov1_jax.inference.sources import VIDEO_SUFFIXES, Source
 
 logger = logging.getLogger(__name__)
 _USUAL_RATE = 25.0
@@ -27,6 +28,7 @@ _SECONDS_BETWEEN_ATTEMPTS = 0.5
 _SECONDS_FOR_A_CAMERA_TO_RETURN = 5
 # A failed read is a damaged frame or the end, which only further reads tell apart.
 _FAILURES_AT_THE_END = 1000
+_LAST_FRAME_SECONDS = 0.25  # for which it may be shown
 
 # FFmpeg's own messages can hold an address with its password.
 os.environ.setdefault("OPENCV_FFMPEG_LOGLEVEL", "-8")
@@ -43,15 +45,19 @@ class VideoReader:
 
     def __init__(self, source: Source, is_stopped: Callable[[], bool]) -> None:
         self._source, self._is_stopped = source, is_stopped
-        self._capture = capture = _open(source)
+        self._resources = contextlib.ExitStack()
+        is_web = source.kind == "stream" and source.path.startswith("http")
+        self._suffix = suffix(source.path.partition("?")[0] if is_web else source.path)
+        self._file, self._is_cut = source.address if source.kind == "video" else None, False
+        if is_web and self._suffix in VIDEO_SUFFIXES:
+            self._download()
+        self._capture = capture = _open(source, self._file)
         self.is_open = capture.isOpened()
         rate = capture.get(cv2.CAP_PROP_FPS)
         self.rate = rate if 0 < rate <= 1000 else _USUAL_RATE
         self._stated_frames = capture.get(cv2.CAP_PROP_FRAME_COUNT)
-        is_download = source.path.startswith("http") and (
-            self._stated_frames > 0 or suffix(source.path) in IMAGE_SUFFIXES
-        )
-        self.is_live = source.kind != "video" and not is_download
+        has_end = is_web and (self._stated_frames > 0 or self._suffix in IMAGE_SUFFIXES)
+        self.is_live = not (self._file or has_end)
         sides = [max(1, int(capture.get(p))) for p in (cv2.CAP_PROP_SAR_NUM, cv2.CAP_PROP_SAR_DEN)]
         is_turned = capture.get(cv2.CAP_PROP_ORIENTATION_META) % 180 == 90
         self.pixel_shape = Fraction(*(sides[::-1] if is_turned else sides))
@@ -70,6 +76,15 @@ class VideoReader:
         if self._receiver.ident:
             self._receiver.join()
         self._capture.release()
+        self._resources.close()
+
+    def _download(self) -> None:
+        from yolov1_jax.inference.download import download  # slow to import
+
+        folder = self._resources.enter_context(tempfile.TemporaryDirectory(prefix="yolov1-"))
+        copy = os.path.join(folder, f"video{self._suffix}")
+        if (is_whole := download(self._source.address, copy, self._is_stopped)) is not None:
+            self._file, self._is_cut = copy, not is_whole
 
     def __iter__(self) -> Iterator[Frame | UserError]:
         for frame in self._newest_frames() if self.is_live else self._all_frames():
@@ -78,14 +93,14 @@ class VideoReader:
             yield frame
 
     def _all_frames(self) -> Iterator[Frame | UserError]:
-        count, seconds, failures, is_damaged = 0, -math.inf, 0, False
+        count, seconds, failures, is_damaged = 0, -math.inf, 0, self._is_cut
         while failures < _FAILURES_AT_THE_END:
             if self._is_stopped():
                 return
             asked = time.monotonic()
             works, pixels = self._capture.read()
             if not works:
-                if self._source.kind == "stream" and time.monotonic() > asked + 1:  # it stalled
+                if not self._file and time.monotonic() > asked + 1:  # it stalled
                     break
                 failures += 1
                 continue
@@ -99,21 +114,24 @@ class VideoReader:
 
     def _fault(self, count: int, seconds: float, is_damaged: bool) -> UserError | None:
         path, stated = self._source.path, self._stated_frames
-        if not count and self._source.kind == "stream":
+        if not count and not self._file:
             return UserError(f"{path}: the video cannot be read from this server. Download it.")
         if not count:
             return UserError(f"{path}: the file is empty, damaged or not a video. Save it as MP4.")
         is_short = max(count, seconds * self.rate + 1) + 2 < stated
         total = f" of {stated:,.0f}" if count < stated else ""
         cause = f"{path}: only {count:,}{total} frames can be read"
-        if not os.path.isfile(path):
-            is_damaged |= is_short
-        elif is_cut_short(path) or (is_short and (suffix(path) == ".avi" or ends_in_zeros(path))):
-            is_damaged = True
+        is_doubtful = is_short
+        if (file := self._file) and os.path.isfile(file):
+            is_damaged |= is_cut_short(file)
+            is_damaged |= is_short and (self._suffix == ".avi" or ends_in_zeros(file))
+            # Other containers count the frames of a trim, or the length of their sound.
+            ends = track_seconds(file)
+            is_doubtful &= bool(ends) and min(ends) > seconds + _LAST_FRAME_SECONDS
         if is_damaged:
             return UserError(f"{cause}. The video is cut short or damaged; copy it again.")
-        if is_short and suffix(path) not in (".mp4", ".mov", ".m4v"):  # which count trimmed frames
-            logger.warning("%s. Either its sound lasts longer, or it is damaged.", cause)
+        if is_doubtful:
+            logger.warning("%s. It is cut short or damaged, unless its sound lasts longer.", cause)
         return None
 
     def _newest_frames(self) -> Iterator[Frame | UserError]:
@@ -172,12 +190,12 @@ class VideoReader:
         return None
 
 
-def _open(source: Source) -> cv2.VideoCapture:
+def _open(source: Source, file: str | None = None) -> cv2.VideoCapture:
     with opencv_silenced():
         if source.kind == "camera":
             return cv2.VideoCapture(source.camera_number)
-        if source.kind == "video":
-            return cv2.VideoCapture(native_path(source.address), cv2.CAP_FFMPEG)
+        if file:
+            return cv2.VideoCapture(native_path(file), cv2.CAP_FFMPEG)
         # Each further thread of the decoder would hold back a frame.
         settings = (*_TIMEOUTS, cv2.CAP_PROP_N_THREADS, 2)
         return cv2.VideoCapture(source.address, cv2.CAP_FFMPEG, settings)

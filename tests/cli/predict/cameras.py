@@ -8,6 +8,8 @@ import socketserver
 import struct
 import threading
 import time
+from pathlib import Path
+from urllib.parse import unquote, urlsplit
 
 import av
 from PIL import Image
@@ -42,6 +44,7 @@ class _Camera(socketserver.StreamRequestHandler):
                     headers.get("Authorization")
                     == f"Basic {base64.b64encode(LOGIN.encode()).decode()}"
                 ):
+                    self.target = start[1].decode()
                     if self.answer(start[0].decode(), headers):
                         return
                 else:
@@ -69,6 +72,18 @@ class Http(_Camera):
             Image.fromarray(pixels).save(file := io.BytesIO(), "JPEG")
             head = f"--next\r\nContent-Type: image/jpeg\r\nContent-Length: {file.tell()}\r\n\r\n"
             self.wfile.write(head.encode() + file.getvalue() + b"\r\n")
+        return True
+
+
+class Files(_Camera):
+    """Serves the current folder, without range requests."""
+
+    version = "HTTP/1.0"
+
+    def answer(self, _, request):
+        content = Path(unquote(urlsplit(self.target).path[1:])).read_bytes()
+        self.reply(request, {"Content-Length": len(content)})
+        self.wfile.write(content)
         return True
 
 

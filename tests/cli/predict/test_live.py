@@ -1,6 +1,6 @@
 import functools
-import http.server
 import json
+import os
 import signal
 import threading
 from pathlib import Path
@@ -10,7 +10,7 @@ import pytest
 
 import yolov1_jax
 from tests.cli.predict import cameras
-from tests.cli.predict.files import contents, names, printed, read_video, save, save_video
+from tests.cli.predict.files import contents, names, read_video, save, save_video
 from tests.inference.colour_model import BLUE, CLASSES, RED, image
 from yolov1_jax.inference import video
 from yolov1_jax.runtime.interrupts import Interrupted
@@ -127,11 +127,17 @@ def test_a_wrong_password_is_reported_and_not_shown(predict, capfd, scheme, hand
     assert f"{host}/live: the stream gives no frames" in err and "wr0ng" not in err
 
 
-def test_a_video_file_on_a_server_is_read_whole_and_once(predict, capsys):
-    save_video("a.mp4", [RED, BLUE] * 10, movflags="faststart")
-    with cameras.serving(http.server.SimpleHTTPRequestHandler) as host:
-        assert predict(f"http://{host}/a.mp4", "--json") == 0
-    assert [line["frame"] for line in printed(capsys)] == list(range(20))
+@pytest.mark.parametrize("name", ["a.mp4", "a.mkv", "a b.ts?token=1"])
+def test_a_video_file_on_a_server_is_read_whole_and_once(predict, capsys, name):
+    file = name.partition("?")[0]
+    save_video(file, [RED, BLUE] * 10, sound=3)
+    with cameras.serving(cameras.Files) as host:
+        assert predict(f"http://{cameras.LOGIN}@{host}/{name}", "--json") == 0
+        out, err = capsys.readouterr()
+        assert [json.loads(line)["frame"] for line in out.splitlines()] == list(range(20))
+        assert not err
+        os.truncate(file, os.path.getsize(file) - 100)
+        assert predict(f"http://{cameras.LOGIN}@{host}/{name}") == 1
 
 
 def test_a_usage_message_hides_the_password(predict, capsys):

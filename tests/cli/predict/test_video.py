@@ -98,12 +98,14 @@ def test_a_video_with_zeros_for_frames_is_reported(predict, capsys, end):
     assert "damaged" in capsys.readouterr().err
 
 
-def test_longer_sound_a_trim_and_a_trailer_are_no_damage(predict):
-    save_video("sound.mkv", NOISE, sound=3)
+def test_longer_sound_a_trim_and_a_trailer_are_no_damage(predict, capsys):
+    for name in ("sound.mkv", "sound.ts", "sound.flv"):
+        save_video(name, NOISE, sound=3)
     save_video("trimmed.mp4", NOISE, [number / 25 - 0.4 for number in range(30)])
     with open("trimmed.mp4", "ab") as file:
         file.write(b"a camera's own notes")
     assert predict(".") == 0
+    assert not capsys.readouterr().err
 
 
 def test_part_of_a_video_never_replaces_the_whole(predict, capsys):
