@@ -16,10 +16,10 @@ from yolov1_jax.data.records import Record
 
 WIDTH, HEIGHT = 4032, 3024
 LOW_THRESHOLD = 0.01
-Found = tuple[np.ndarray, np.ndarray, np.ndarray]  # boxes, scores and labels
+DetectionArrays = tuple[np.ndarray, np.ndarray, np.ndarray]  # boxes, scores and labels
 
 
-class Scene(NamedTuple):
+class Sample(NamedTuple):
     pixels: np.ndarray
     boxes: np.ndarray
     labels: np.ndarray
@@ -38,7 +38,7 @@ def scattered() -> list[tuple[int, ...]]:
     return [(0, 0, 2016, 1512), *small]
 
 
-def compose(places: list[tuple[int, ...]], records: Iterator[Record]) -> Scene:
+def compose(places: list[tuple[int, ...]], records: Iterator[Record]) -> Sample:
     pixels, objects = np.full((HEIGHT, WIDTH, 3), 128, np.uint8), []
     for (left, top, right, bottom), record in zip(places, records, strict=False):
         size = right - left, bottom - top
@@ -46,11 +46,13 @@ def compose(places: list[tuple[int, ...]], records: Iterator[Record]) -> Scene:
         objects.append(
             (record.boxes * (size * 2) + (left, top) * 2, record.labels, record.difficult)
         )
-    return Scene(pixels, *map(np.concatenate, zip(*objects, strict=True)))
+    return Sample(pixels, *map(np.concatenate, zip(*objects, strict=True)))
 
 
-def ways(detector: Detector, tile: int, threshold: float) -> dict[str, Callable[..., Found]]:
-    def ours(pixels: np.ndarray, tile: int = tile) -> Found:
+def ways(
+    detector: Detector, tile: int, threshold: float
+) -> dict[str, Callable[..., DetectionArrays]]:
+    def ours(pixels: np.ndarray, tile: int = tile) -> DetectionArrays:
         found = detector(pixels, threshold, tile=tile)
         return found.boxes, found.scores, found.labels
 
@@ -58,8 +60,8 @@ def ways(detector: Detector, tile: int, threshold: float) -> dict[str, Callable[
         boxes, scores, labels = ours(pixels, tile=0)
         return sv.Detections(boxes, confidence=scores, class_id=labels)
 
-    def slicer(**options: object) -> Callable[..., Found]:
-        def detect(pixels: np.ndarray) -> Found:
+    def slicer(**options: object) -> Callable[..., DetectionArrays]:
+        def detect(pixels: np.ndarray) -> DetectionArrays:
             found = sv.InferenceSlicer(one_slice, slice_wh=tile, **options)(pixels)
             return found.xyxy, found.confidence, found.class_id
 
@@ -78,23 +80,23 @@ def main() -> None:
     parser.add_argument("--data", required=True, help="with the model's classes, in their order")
     parser.add_argument("--split", default="val")
     parser.add_argument("--tile", type=int, default=640)
-    parser.add_argument("--scenes", type=int, default=8, help="of each kind")
+    parser.add_argument("--images", type=int, default=8, help="of each kind")
     args = parser.parse_args()
 
     detector, dataset = Detector.load(args.model), load_dataset(args.data)
     if dataset.classes != detector.classes:
         parser.error("the model's classes are not those of the data")
     records = itertools.cycle(dataset.splits[args.split])
-    print("| Scene | Threshold | Way | mAP | Boxes | ms |\n|---|---|---|---|---|---|")
+    print("| Layout | Threshold | Way | mAP | Boxes | ms |\n|---|---|---|---|---|---|")
     for layout in (joined, scattered):
-        scenes = [compose(layout(), records) for _ in range(args.scenes)]
-        detector(scenes[0].pixels, tile=args.tile)  # compiles
+        samples = [compose(layout(), records) for _ in range(args.images)]
+        detector(samples[0].pixels, tile=args.tile)  # compiles
         for threshold in (LOW_THRESHOLD, detector.threshold):
             for name, detect in ways(detector, args.tile, threshold).items():
                 start = time.perf_counter()
-                found = [detect(scene.pixels) for scene in scenes]
-                ms = 1000 * (time.perf_counter() - start) / len(scenes)
-                _, *truth = zip(*scenes, strict=True)
+                found = [detect(sample.pixels) for sample in samples]
+                ms = 1000 * (time.perf_counter() - start) / len(samples)
+                _, *truth = zip(*samples, strict=True)
                 score = mean_average_precision(*zip(*found, strict=True), *truth).map
                 boxes = sum(len(scores) for _, scores, _ in found)
                 cells = layout.__name__, f"{threshold:.2f}", name, f"{score:.3f}", boxes, round(ms)

@@ -11,6 +11,8 @@ import numpy as np
 import pytest
 from PIL import Image
 
+from tests.weights.test_model_file import rewrite
+from yolov1_jax import Detector, UserError, evaluate
 from yolov1_jax.cli import main
 from yolov1_jax.config import Backbone, Config, Grid, Head
 from yolov1_jax.data.load import load_dataset
@@ -235,17 +237,20 @@ def test_result_files_meet_all_of_an_unsplit_folder_unless_they_are_for_a_part(
     assert (scores["images"], scores["map"]) == (images, pytest.approx(detected / images))
 
 
-def test_a_run_is_scored_on_the_split_of_its_own_version(run, unsplit):
-    ids = [[r.id for r in load_dataset("unsplit", split_version=n).splits["val"]] for n in (1, 2)]
+def test_a_model_is_scored_on_the_val_that_it_was_not_trained_on(run, unsplit):
+    first, present = (load_dataset("unsplit", split_version=n) for n in (1, 2))
+    ids = [[record.id for record in dataset.splits["val"]] for dataset in (first, present)]
     assert ids[0] != ids[1]
-    stored = json.loads(run.config_file.read_text())
-    for version, expected in enumerate(ids, start=1):
-        run.config_file.write_text(
-            json.dumps(stored | {"data": "unsplit", "split_version": version})
-        )
-        assert main(["eval", "--model", "runs/mine"]) == 0
-        rows = (run.path / "eval-val/comp4_det_val_cat.txt").read_text().splitlines()
-        assert [row.split()[0] for row in rows] == expected
+    shutil.copy(run.model_file, "first")
+    rewrite(Path("first"), lambda description, _: description.pop("split_version"))
+    assert main(["export", "--model", "first", "--out", "first.onnx"]) == 0
+    for number, model in ((0, "first"), (0, "first.onnx"), (1, "runs/mine")):
+        assert [r.id for r in evaluate(Detector.load(model), "unsplit").records] == ids[number]
+    assert main(["eval", "--model", "first.onnx", "--data", "unsplit", "--out", "out"]) == 0
+    rows = Path("out/comp4_det_val_cat.txt").read_text().splitlines()
+    assert [row.split()[0] for row in rows] == ids[0]
+    with pytest.raises(UserError, match="load it with split_version=1"):
+        evaluate(Detector.load("first.onnx"), present)
 
 
 def test_a_name_beyond_the_terminals_encoding_is_escaped(monkeypatch):

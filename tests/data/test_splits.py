@@ -32,7 +32,7 @@ def test_no_image_changes_sides_when_files_are_added_renamed_or_moved(files, tmp
     monday = [f"monday/{number:04}" for number in range(200)]
     first = files.load(photos(monday))
     val = seeds(first)["val"]
-    assert first.made_validation and 25 < len(val) < 55
+    assert first.split_version and 25 < len(val) < 55
     files.write(photos([name.replace("monday", "tuesday") for name in monday[:50]]))
     files.write(photos([f"copies/{number}" for number in range(30)], monday[:30]))
     (files.root / "monday").rename(files.root / "week 1")
@@ -73,13 +73,13 @@ def test_identical_images_are_named_and_stay_in_one_split(files, given, expected
     dataset = files.load({})
     assert {split: "".join(found) for split, found in seeds(dataset).items()} == expected
     assert dataset.problems and all("identical" in p.message for p in dataset.problems)
-    assert not dataset.made_validation
+    assert not dataset.split_version
 
 
 def test_a_val_that_copies_all_of_train_is_replaced(files):
     names = [f"{split}/{letter}" for split in ("train", "val") for letter in "abcd"]
     dataset = files.load(photos(names, "abcd" * 2))
-    assert dataset.made_validation
+    assert dataset.split_version
     assert sorted(seeds(dataset)["train"] + seeds(dataset)["val"]) == list("abcd")
 
 

@@ -9,7 +9,7 @@ class Blobs:
     """An engine that finds each red (0) or green (1) patch of 8 pixels or more in its input."""
 
     classes, threshold, iou, image_size, tile = ("red", "green"), 0.3, 0.4, 100, 0
-    images_per_call, calls_at_once = 4, 2
+    images_per_call, tiles_per_call, calls_at_once = 1, 4, 2
 
     def detect(self, squares, settings):
         return [self._find(square, settings.threshold) for square in squares]
@@ -24,7 +24,7 @@ class Blobs:
         return np.array(rows, np.float32).reshape(-1, 6)
 
 
-def scene(*objects):
+def image_with(*objects):
     image = np.zeros((300, 500, 3), np.uint8)
     for left, top, right, bottom, label in objects:
         image[top:bottom, left:right, label] = 255
@@ -51,14 +51,14 @@ def listed(found):
     ids=["none", "one", "seen by four", "cut", "cut at a corner", "edges", "close", "large"],
 )
 def test_each_object_is_found_once_and_whole(objects):
-    found = Detector(Blobs())(scene(*objects), tile=100)
+    found = Detector(Blobs())(image_with(*objects), tile=100)
     assert len(found) == len(objects)
     np.testing.assert_allclose(listed(found), sorted(objects), atol=1)
     assert (found.size, found.draw().size) == ((500, 300),) * 2
 
 
 def test_the_default_is_the_models_own_and_zero_switches_it_off():
-    engine, image = Blobs(), scene((10, 10, 22, 22, 0))
+    engine, image = Blobs(), image_with((10, 10, 22, 22, 0))
     assert not Detector(engine)(image)
     engine.tile = 100
     detector = Detector(engine)
@@ -67,7 +67,7 @@ def test_the_default_is_the_models_own_and_zero_switches_it_off():
 
 
 def test_a_stream_mixes_sizes_and_errors():
-    large = scene((10, 10, 22, 22, 0))
+    large = image_with((10, 10, 22, 22, 0))
     results = list(
         Detector(Blobs()).stream([large, "missing.jpg", large[:50, :50], large], tile=100)
     )
@@ -78,4 +78,4 @@ def test_a_stream_mixes_sizes_and_errors():
 @pytest.mark.parametrize("tile", [-100, 8, 0.5, "640", True])
 def test_a_wrong_size_is_refused(tile):
     with pytest.raises(UserError, match="tile must be a whole number of pixels"):
-        Detector(Blobs())(scene(), tile=tile)
+        Detector(Blobs())(image_with(), tile=tile)

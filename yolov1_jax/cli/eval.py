@@ -12,11 +12,12 @@ from typing import TYPE_CHECKING
 from etils import epath
 
 from yolov1_jax.cli.data_option import add_data_option
+from yolov1_jax.data.load import load_dataset, load_for_model
 from yolov1_jax.data.records import Dataset
 from yolov1_jax.data.spec import datasets_in, is_on_disk, lies_inside
 from yolov1_jax.errors import UserError
 from yolov1_jax.evaluation import coco_results, comp4
-from yolov1_jax.evaluation.evaluate import choose_split, evaluate, evaluate_results, open_dataset
+from yolov1_jax.evaluation.evaluate import announced, choose_split, evaluate, evaluate_results
 from yolov1_jax.evaluation.metrics import PROTOCOLS
 from yolov1_jax.evaluation.scores import Scores
 
@@ -104,7 +105,7 @@ def _score_model(args: argparse.Namespace) -> None:
     with together():
         detector = Detector.load(args.model or str(own_run and own_run.path))
         detector.tile = detector.tile if args.tile is None else args.tile
-        dataset, split = _data(args, own_run)
+        dataset, split = _data(args, own_run, detector.engine.split_version)
         files = _model_files(args, own_run, dataset, split) if is_lead else None
     scores = evaluate(detector, dataset, split, protocol=args.protocol)
     if is_lead:
@@ -135,12 +136,13 @@ def _find_run(args: argparse.Namespace) -> "RunFolder | None":
     return named
 
 
-def _data(args: argparse.Namespace, own_run: "RunFolder | None") -> tuple[Dataset, str]:
+def _data(
+    args: argparse.Namespace, own_run: "RunFolder | None", split_version: int
+) -> tuple[Dataset, str]:
     """The dataset and the split. What `args` leaves open is filled in from the model's run."""
-    trained_on, splitting = [], {}
+    trained_on = []
     if own_run:
         config = own_run.config()
-        splitting = {"split_version": config.split_version}
         if _datasets(args.data or config.data) == _datasets(config.data):
             trained_on = ["train", "trainval", *["val"] * (config.train_split == "trainval")]
             args.data, args.encoding = config.data, args.encoding or config.encoding or None
@@ -148,8 +150,11 @@ def _data(args: argparse.Namespace, own_run: "RunFolder | None") -> tuple[Datase
         if args.model not in _TRAINED_ON_VOC:
             raise UserError(f"{args.model} is not a run, so name the dataset to score with --data.")
         args.data = "tfds:voc/2007"
-    dataset = open_dataset(args.data, encoding=args.encoding, **splitting)
-    split = choose_split(dataset, args.split)
+    if trained_on:  # exactly as the run read it
+        dataset = load_dataset(args.data, encoding=args.encoding, split_version=split_version)
+    else:
+        dataset = load_for_model(args.data, args.split, split_version, args.encoding)
+    split = choose_split(announced(dataset), args.split)
     if split in trained_on:
         logger.warning("The model was trained on %s, so it scores higher here than in use.", split)
     return dataset, split

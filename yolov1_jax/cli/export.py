@@ -4,7 +4,6 @@ import argparse
 from pathlib import Path
 
 from yolov1_jax.cli.data_option import add_data_option
-from yolov1_jax.data.load import load_dataset
 from yolov1_jax.errors import UserError
 from yolov1_jax.export.files import export_model
 from yolov1_jax.inference.engine import DISPLAY_IOU
@@ -39,7 +38,8 @@ def run(args: argparse.Namespace) -> int:
         as_onnx=as_onnx,
         threshold=args.threshold,
         iou=args.iou,
-        int8_data=load_dataset(args.data, encoding=args.encoding) if args.int8 else None,
+        int8_data=args.data,
+        encoding=args.encoding,
         fixed_size=args.fixed_size,
         nms=not args.no_nms,
     )

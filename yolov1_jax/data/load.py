@@ -4,6 +4,8 @@
 `assemble` makes checked records, and `splits` joins datasets and settles what is held out.
 """
 
+import contextlib
+import dataclasses
 import os
 from collections import defaultdict
 from pathlib import Path
@@ -12,7 +14,7 @@ from yolov1_jax.data.assemble import assemble
 from yolov1_jax.data.folder import Options
 from yolov1_jax.data.formats import locate, read_labels
 from yolov1_jax.data.names import fold
-from yolov1_jax.data.predicted import leave_out_drawings
+from yolov1_jax.data.predicted import leave_out_drawings, leave_out_second_class_list
 from yolov1_jax.data.records import Dataset
 from yolov1_jax.data.spec import GENERATED, TFDS, Spec, datasets_in
 from yolov1_jax.data.splits import join, with_validation, without_leaks
@@ -39,15 +41,33 @@ def load_dataset(
         return published  # its splits are its authors' own
     dataset = join([_published(part) or _read(Path(part).expanduser(), options) for part in parts])
     dataset.notes.extend(_look_alikes(dataset.classes))
-    if options.first_rules:
-        return with_validation(dataset, by_id=True)
-    return with_validation(without_leaks(dataset))
+    dataset = dataset if options.first_rules else without_leaks(dataset)
+    return with_validation(dataset, split_version)
+
+
+def load_for_model(
+    spec: Spec, split: str | None, split_version: int, encoding: str | None = None
+) -> Dataset:
+    """Where `split` is one that we make up, it is as it was for a model of `split_version`.
+
+    Otherwise val would hold images that the model was trained on. None stands for test or val.
+    """
+    if split_version == 1 and split in (None, "train", "val"):
+        with contextlib.suppress(UserError):  # then that model cannot have been trained on it
+            earlier = load_dataset(spec, encoding=encoding, split_version=1)
+            if earlier.split_version and (split or "test" not in earlier.splits):
+                earlier.notes.append("The model is from release 0.1.0, whose rules made that val.")
+                return earlier
+    dataset = load_dataset(spec, encoding=encoding)
+    # No other rules made a val of this data for the model.
+    return dataclasses.replace(dataset, split_version=dataset.split_version and split_version)
 
 
 def _read(path: Path, options: Options) -> Dataset:
     folder, chosen = locate(path, options)
     if not options.first_rules:
         leave_out_drawings(folder)
+        leave_out_second_class_list(folder)
     return assemble(folder, read_labels(folder, chosen))
 
 

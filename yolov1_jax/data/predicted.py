@@ -8,7 +8,7 @@ from pathlib import Path
 from yolov1_jax.data.folder import Folder
 from yolov1_jax.data.images import IMAGE_SUFFIXES
 from yolov1_jax.data.names import name_of, suffix
-from yolov1_jax.runtime.outputs import read_first_record, read_ledger
+from yolov1_jax.runtime.outputs import Outputs, read_first_record, read_ledger
 
 
 def leave_out_drawings(folder: Folder) -> None:
@@ -33,6 +33,14 @@ def leave_out_drawings(folder: Folder) -> None:
             f"{len(drawings):,} images in {folder.path(inside)} are copies that `yolov1 predict` "
             "drew boxes on, or cut out. They are skipped, with their labels."
         )
+
+
+def leave_out_second_class_list(folder: Folder) -> None:
+    """`predict` writes two. While its obj.names is untouched, the user may be editing the other."""
+    for *home, name in folder.files(".names"):
+        place = folder.path(tuple(home))
+        if (place / "classes.txt").exists() and Outputs(place, "predict").sources_of(name):
+            folder.leave_out({(*home, name)})
 
 
 def _predicted_files(home: Path, root: Path) -> Iterator[tuple[str, bool]]:

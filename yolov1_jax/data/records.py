@@ -59,7 +59,7 @@ class Dataset:
     protocol: Literal["voc07", "area"] = "area"
     problems: list[Problem] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)  # what was recognised or decided, for the user
-    made_validation: bool = False  # val was held out of train here, not by the dataset's author
+    split_version: int = 0  # of the rules that held val out of train here; 0 if none did
 
     def batches(
         self,

@@ -98,12 +98,12 @@ def without_leaks(dataset: Dataset) -> Dataset:
     return dataclasses.replace(dataset, splits=splits, problems=problems)
 
 
-def with_validation(dataset: Dataset, by_id: bool = False) -> Dataset:
+def with_validation(dataset: Dataset, version: int) -> Dataset:
     """Hold out a part of train if there is no val. An image's content alone decides its side."""
     if "val" in dataset.splits or "train" not in dataset.splits:
         return dataset
     records = dataset.splits["train"]
-    draws = _draws(records, by_id)
+    draws = _draws(records, by_id=version == 1)
     labelled = sorted({draws[record] for record in records if record.labels.size})
     if len(labelled) < 2:
         note = "There is no validation split, and too few different images to make one."
@@ -118,7 +118,7 @@ def with_validation(dataset: Dataset, by_id: bool = False) -> Dataset:
     )
     rest = {split: found for split, found in dataset.splits.items() if split != "train"}
     splits, notes = {"train": train, "val": val, **rest}, [*dataset.notes, note]
-    return dataclasses.replace(dataset, splits=splits, notes=notes, made_validation=True)
+    return dataclasses.replace(dataset, splits=splits, notes=notes, split_version=version)
 
 
 def _draws(records: list[Record], by_id: bool) -> dict[Record, float]:

@@ -3,13 +3,13 @@
 import contextlib
 import dataclasses
 import logging
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 from etils import epath
 
 from yolov1_jax.data.cache import DecodedImages
-from yolov1_jax.data.load import load_dataset
+from yolov1_jax.data.load import load_dataset, load_for_model
 from yolov1_jax.data.records import Dataset, Record
 from yolov1_jax.data.spec import Spec
 from yolov1_jax.errors import UserError, require_choice
@@ -40,8 +40,14 @@ def evaluate(
       protocol: "voc07" for 11-point AP, or "area". The default is the dataset's.
       tile: as for calling the detector. The default is the model's own.
     """
-    dataset = data if isinstance(data, Dataset) else open_dataset(data)
+    version = detector.engine.split_version
+    dataset = data if isinstance(data, Dataset) else announced(load_for_model(data, split, version))
     split = choose_split(dataset, split)
+    if split in ("train", "val") and dataset.split_version not in (0, version):
+        raise UserError(
+            f"the val of {dataset.name} was made by other rules than the model's, so may hold its "
+            f"training images. Give the dataset's path, or load it with split_version={version}."
+        )
     dataset = _for_scoring(dataset, protocol)
     labels = _labels_by_name(detector, dataset)
     detections = _detect(detector, dataset.splits[split], tile)
@@ -67,10 +73,10 @@ def evaluate_results(
         return _with_objects(Scores(dataset, split, detections, left_out))
 
     named = comp4.result_splits(folder)
-    dataset = open_dataset(data, encoding=encoding, need_images=False)
+    dataset = announced(load_dataset(data, encoding=encoding, need_images=False))
     only = named[0] if len(named) == 1 and named[0] in _splits(dataset) else None
     chosen = choose_split(dataset, split or only)
-    if not dataset.made_validation or chosen not in ("train", "val"):
+    if not dataset.split_version or chosen not in ("train", "val"):
         return score(dataset, chosen)
     # Only files that `eval` wrote can know our split, in its present or its first version.
     if chosen in named:
@@ -86,9 +92,8 @@ def evaluate_results(
     return score(dataset, split or "trainval")
 
 
-def open_dataset(data: Spec, **options: Any) -> Dataset:
-    """`load_dataset`, telling the user what was decided or left out."""
-    dataset = load_dataset(data, **options)
+def announced(dataset: Dataset) -> Dataset:
+    """Tell the user what was decided or left out."""
     for note in dataset.notes:
         logger.info("%s", note)
     if dataset.problems:

@@ -5,7 +5,8 @@ import logging
 import os
 from pathlib import Path
 
-from yolov1_jax.data.records import Dataset
+from yolov1_jax.data.load import load_for_model
+from yolov1_jax.data.spec import Spec
 from yolov1_jax.errors import UserError
 from yolov1_jax.export.program import Program
 from yolov1_jax.export.stablehlo import to_stablehlo
@@ -24,7 +25,8 @@ def export_model(
     as_onnx: bool = True,
     threshold: float | None = None,
     iou: float = DISPLAY_IOU,
-    int8_data: Dataset | None = None,
+    int8_data: Spec | None = None,
+    encoding: str | None = None,
     fixed_size: bool = False,
     nms: bool = True,
 ) -> None:
@@ -37,7 +39,10 @@ def export_model(
     if as_onnx:
         from yolov1_jax.export.onnx_file import to_onnx
 
-        content = to_onnx(program, int8_data, fixed_size or not nms, nms)
+        dataset = None
+        if int8_data:
+            dataset = load_for_model(int8_data, "train", model.split_version, encoding)
+        content = to_onnx(program, dataset, fixed_size or not nms, nms)
     else:
         content = to_stablehlo(program)
     with outputs.writing(out.name, sources) as unfinished:

@@ -51,6 +51,7 @@ class Program:
             "iou": self.iou,
             "image_size": self.model.architecture.image_size,
             "tile": self.model.tile,
+            "split_version": self.model.split_version,
         }
 
     def _network(self) -> tuple[Network, Variables]:

@@ -226,8 +226,9 @@ class Detector:
     def _results(
         self, views: Iterable[_View], request: _Request
     ) -> Iterator[Detections | UserError]:
-        batches = _batches(views, self.engine.images_per_call)
-        done = ordered_map(partial(self._run, request=request), batches, self.engine.calls_at_once)
+        engine = self.engine
+        batches = _batches(views, engine.tiles_per_call if request.tile else engine.images_per_call)
+        done = ordered_map(partial(self._run, request=request), batches, engine.calls_at_once)
         return self._gather((outcome for batch in done for outcome in batch), request)
 
     def _run(self, views: Sequence[_View], request: _Request) -> list[tuple[_View, Any]]:

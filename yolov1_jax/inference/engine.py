@@ -25,7 +25,9 @@ class Engine(Protocol):
     iou: float
     image_size: int
     tile: int
+    split_version: int
     images_per_call: int
+    tiles_per_call: int
     calls_at_once: int
 
     def detect(self, squares: Sequence[np.ndarray], settings: Settings) -> list[np.ndarray]:

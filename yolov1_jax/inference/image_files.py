@@ -113,9 +113,13 @@ IMAGE_FILES = {
 
 def class_lists(formats: Sequence[str], classes: Sequence[str]) -> dict[str, bytes]:
     """The files that tell a labelling tool the classes, and their contents."""
-    lists = {"yolo": ("classes.txt", "{}\n"), "voc": ("labelmap.txt", "{}:::\n")}
+    lists = [
+        ("yolo", "classes.txt", "{}\n"),  # LabelImg's
+        ("yolo", "obj.names", "{}\n"),  # Darknet's and Datumaro's
+        ("voc", "labelmap.txt", "{}:::\n"),
+    ]
     return {
         file: "".join(map(line.format, classes)).encode()
-        for name, (file, line) in lists.items()
+        for name, file, line in lists
         if name in formats
     }

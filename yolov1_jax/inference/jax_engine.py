@@ -14,6 +14,7 @@ from yolov1_jax.models.network import Network, Variables
 from yolov1_jax.weights.model import Model, for_prediction
 
 _BATCH_GROWTH = 4  # every batch size compiles anew, so batches are padded to a few
+_SMALL_INPUT = 320  # up to this side, even a CPU takes less time an image in a batch
 
 
 class JaxEngine:
@@ -25,8 +26,13 @@ class JaxEngine:
         self.classes, self.threshold, self.iou = model.classes, model.threshold, DISPLAY_IOU
         self.image_size, self.tile = model.architecture.image_size, model.tile
         self.images_per_call, self.calls_at_once = backend.images_per_call, backend.calls_at_once
+        fewest = _BATCH_GROWTH if self.image_size <= _SMALL_INPUT else 1
+        self.tiles_per_call = max(self.images_per_call, fewest)
+        self.split_version = model.split_version
 
     def detect(self, squares: Sequence[np.ndarray], settings: Settings) -> list[np.ndarray]:
+        if self.images_per_call < len(squares) < self.tiles_per_call:  # cheaper than padding
+            return [self.detect([square], settings)[0] for square in squares]
         size = 1
         while size < len(squares):
             size *= _BATCH_GROWTH

@@ -30,7 +30,7 @@ def nms_constants(settings: Settings) -> dict[str, np.ndarray]:
 
 
 class OnnxEngine:
-    images_per_call = 1
+    images_per_call = tiles_per_call = 1
     calls_at_once = 2  # so that each fills the other's gaps
 
     def __init__(self, source: str | os.PathLike[str]) -> None:
@@ -53,6 +53,7 @@ class OnnxEngine:
         self.classes = tuple(json.loads(metadata["classes"]))
         self.threshold, self.iou = float(metadata["threshold"]), float(metadata["iou"])
         self.image_size, self.tile = int(metadata["image_size"]), int(metadata["tile"])
+        self.split_version = int(metadata["split_version"])
         self._fixed_size = json.loads(metadata["fixed_size"])
         self._other_session = functools.lru_cache(maxsize=2)(self._open_with)
 

@@ -101,6 +101,7 @@ class Results:
             weights,
             precision=self._config.precision,
             tile=self._config.tile,
+            split_version=self._config.split_version,
         )
 
     def _score(

@@ -26,6 +26,7 @@ class Model:
     validation_map: float | None = None
     precision: Precision = "auto"
     tile: int = 0  # the side, in pixels, of the crops that it was trained on; 0 for whole images
+    split_version: int = 2  # of the rules that held a made-up val out of its training
 
 
 def flatten(variables: Variables) -> Weights:

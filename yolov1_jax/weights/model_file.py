@@ -46,7 +46,9 @@ def load_model(source: str | os.PathLike[str]) -> Model:
     if path.is_dir() and (path / MODEL_FILE).exists():
         path /= MODEL_FILE
     elif source in bundled:
-        path = epath.Path(bundled[str(source)])
+        # It has seen none of the user's folders, so no earlier split of theirs concerns it.
+        model = _read(epath.Path(bundled[str(source)]))
+        return dataclasses.replace(model, split_version=Model.split_version)
     elif path.is_dir():
         raise UserError(f"{path} has no {MODEL_FILE} yet; run its training to the end")
     elif not path.exists():
@@ -79,6 +81,7 @@ def model_bytes(model: Model, backbone_source: str | None = None) -> bytes:
         "validation_map": model.validation_map,
         "precision": model.precision,
         "tile": model.tile,
+        "split_version": model.split_version,
     }
     weights = {name: np.ascontiguousarray(value) for name, value in model.weights.items()}
     if backbone_source:
@@ -151,6 +154,7 @@ def _described_model(description: dict[str, Any], weights: Weights) -> Model:
         description["validation_map"],
         description["precision"],
         int(description.get("tile", 0)),
+        int(description.get("split_version", 1)),
     )
 
 

@@ -121,6 +121,15 @@ def test_predicted_labels_load_as_a_dataset(predict, labels):
     np.testing.assert_allclose(record.boxes * [200, 100, 200, 100], [known.BLUE_BOX], atol=0.01)
 
 
+@pytest.mark.parametrize("edited", ["classes.txt", "obj.names"])
+def test_the_class_list_that_was_corrected_is_followed(predict, edited):
+    save("data/images/0.png", BLUE)
+    assert predict("data/images", "--out", "data", "--no-images", "--format", "yolo") == 0
+    assert Path("data/obj.names").read_bytes() == Path("data/classes.txt").read_bytes()
+    Path("data", edited).write_text("red\nblue\n")
+    assert load_dataset("data").classes == ("red", "blue")
+
+
 def test_equal_names_give_separate_outputs(predict):
     colours = {"a/1.jpg": RED, "a/1.png": BLUE, "b/1.jpg": PURPLE}
     for path, colour in colours.items():
