@@ -97,7 +97,7 @@ def test_samples_replace_only_earlier_samples_of_the_same_dataset(pets, capsys):
         sheet = pets.parent / json.loads(capsys.readouterr().out)["samples"]
     sheet.write_bytes(b"my own")
     assert cli.main(["check", "pets"]) == 0
-    assert "pets.jpg has been changed" in capsys.readouterr().err
+    assert "pets-2.jpg" in capsys.readouterr().out
     assert cli.main(["check", "pets", "--out", "runs/check"]) == 1
     assert sheet.read_bytes() == b"my own"
 

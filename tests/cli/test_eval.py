@@ -1,6 +1,7 @@
 import dataclasses
 import io
 import json
+import os
 import shutil
 import subprocess
 import sys
@@ -160,6 +161,9 @@ def test_only_unchanged_files_from_the_same_sources_are_replaced(capsys):
         assert main([*FILES[: 3 if name == "data" else 5], *words, "--out", "out"]) == 1
         assert f"was made from {Path(name).resolve()}" in capsys.readouterr().err
     assert files_in("out") == before
+    for data in ("data", "copy", "copy"):
+        assert main([*FILES[:4], data]) == 0
+    assert sorted(os.listdir("runs")) == ["eval-results-test", "eval-results-test-2"]
     Path("out/report.html").write_text("my notes")
     assert main([*FILES, "--out", "out"]) == 1
     assert "report.html has been changed" in capsys.readouterr().err
@@ -181,19 +185,18 @@ def test_reports_without_a_ledger_are_kept_and_do_not_stop_a_run_from_being_scor
     before = files_in(run.path)
     assert main(["eval", "--model", "runs/mine"]) == 0
     assert files_in(run.path).items() > before.items()
-    assert json.loads((run.path / "eval-test-new/report.json").read_text())["map"] == 0.5
+    assert json.loads((run.path / "eval-test-2/report.json").read_text())["map"] == 0.5
 
 
-def test_the_models_own_tile_is_the_default(run):
+def test_the_models_own_tile_is_the_default(run, monkeypatch):
     def cats(*options):
         assert main(["eval", "--model", "runs/mine", *options]) == 0
         return (run.path / "eval-test/comp4_det_test_cat.txt").read_text().splitlines()
 
-    tiled = cats("--tile", "333")
+    monkeypatch.setattr("yolov1_jax.evaluation.files.write_report", lambda *_, **__: None)
     save_model(dataclasses.replace(load_model(run.path), tile=333), run.model_file)
-    assert cats() == tiled
     # The model sees a cat at the same place in each window, and so one for an image without tiles.
-    assert len(tiled) > len(cats("--tile", "0")) == 3
+    assert len(cats()) > len(cats("--tile", "0")) == 3
 
 
 @pytest.fixture

@@ -72,6 +72,12 @@ def test_deep_pixels_give_their_eight_bit_image(tmp_path, suffix, dtype, white, 
     np.testing.assert_allclose(read_image(path)[0].astype(int), expected, atol=1)
 
 
+@pytest.mark.parametrize("name", ["a.ppm", "a.jp2"])
+def test_twelve_bits_of_colour_in_rarer_formats(tmp_path, name):
+    cv2.imwrite(str(tmp_path / name), np.full((64, 64, 3), (0, 2056, 4095), np.uint16))
+    np.testing.assert_allclose(read_image(tmp_path / name)[0][9, 9], [255, 128, 0], atol=1)
+
+
 def test_a_later_page_keeps_its_deep_colours(tmp_path):
     pages = [np.full((4, 4, 3), colour, np.uint16) for colour in ([4095, 0, 0], [0, 2056, 4095])]
     cv2.imwritemulti(str(tmp_path / "a.tif"), pages)

@@ -54,6 +54,24 @@ def test_labels_predicted_beside_the_originals_are_read(files, predict, drawn):
     assert dataset.splits["train"][0].image.path == files.root / "new/images/c.png"
 
 
+@pytest.mark.parametrize("out", ["predictions", "test"])
+@pytest.mark.parametrize("kind", ["txt", "xml"])
+def test_uncorrected_predictions_give_way_to_labels(files, out, kind):
+    files.write(LABELLED)
+    guess = GUESS if kind == "txt" else files.xml(("x", 1, 1, 9, 9))
+    guesses = {f"labels/{name}.{kind}": guess for name in ("a", "b", "empty")}
+    with_ledger(files, out, guesses | {"classes.txt": "x"})
+    dataset, cat = files.load({}), [("cat", 50, 25, 150, 75)]
+    assert files.objects(dataset) == {"a": cat, "b": cat, "empty": []}
+    assert dataset.classes == ("cat",) and "uncorrected predictions" in dataset.notes[1]
+
+
+def test_predictions_for_a_namesake_of_a_labelled_image_are_read(files):
+    files.write(LABELLED | {"new/images/a.png": SIZE})
+    with_ledger(files, "new", {"labels/a.txt": GUESS, "classes.txt": "dog"})
+    assert len(files.objects(files.load({}))) == 4
+
+
 def test_a_folder_of_drawings_is_no_dataset_at_any_depth(files, predict):
     predict("out", {"sub/c.png": SIZE, "sub/c.txt": GUESS})
     for spec in ("out", "out/sub"):

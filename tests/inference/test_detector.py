@@ -56,7 +56,7 @@ def test_the_default_threshold_is_the_models_own(detector):
 
 
 def test_class_filter(detector):
-    assert detector(image(PURPLE), classes=["=1+1"]).labels.tolist() == [1]
+    assert detector(image(PURPLE), classes=iter(["=1+1"])).labels.tolist() == [1]
     with pytest.raises(UserError, match="no class 'dog'; it has 红色 box"):
         detector(image(PURPLE), classes=["dog"])
 

@@ -2,6 +2,7 @@
 
 import argparse
 import dataclasses
+import itertools
 import json
 import logging
 import os
@@ -56,9 +57,16 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     outputs = Outputs(_sheet_folder(args), "check")
     dataset = load_dataset(args.path, encoding=args.encoding)
-    name, sources = f"{dataset.name[:NAME_LENGTH]}.jpg", datasets_in(absolute_spec(args.path))
+    stem, sources = dataset.name[:NAME_LENGTH], datasets_in(absolute_spec(args.path))
+    name, numbers = f"{stem}.jpg", itertools.count(2)
     if args.out:
         outputs.require_replaceable(name, sources)
+    while (
+        not args.out
+        and (outputs.folder / name).exists()
+        and outputs.sources_of(name) != sorted(sources)
+    ):
+        name = f"{stem}-{next(numbers)}.jpg"  # many datasets are named `data`
     dataset = without_damaged_images(dataset)
     findings = _describe(dataset)
     try:

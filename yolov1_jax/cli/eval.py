@@ -182,9 +182,10 @@ def _files(
         return None
     from yolov1_jax.evaluation.files import EvalFiles, default_folder  # slow to import
 
-    out = epath.Path(args.out).expanduser() if args.out else default_folder(epath.Path(usual))
+    sources = [source, *_datasets(args.data)]
+    out = epath.Path(args.out).expanduser() if args.out else default_folder(usual, sources)
     if not lies_inside(out, args.data):
-        return EvalFiles(out, [source, *_datasets(args.data)], results)
+        return EvalFiles(out, sources, results)
     if args.out:
         raise UserError(f"--out {out} is inside the dataset, which is never written to. Move it.")
     logger.warning("No files are written: %s is inside the dataset. Give another with --out.", out)

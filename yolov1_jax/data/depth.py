@@ -1,5 +1,6 @@
 """Pixels of more than 8 bits, as scientific, thermal and industrial cameras save them."""
 
+import re
 from typing import IO
 
 import cv2
@@ -10,6 +11,8 @@ from PIL import Image, TiffImagePlugin
 _FULL_SCALES = (1, 2**8 - 1, 2**10 - 1, 2**12 - 1, 2**14 - 1, 2**16 - 1)
 _PNG_DEPTH_AND_KIND = slice(24, 26)
 _PNG_DEEP_COLOUR = (b"\x10\x02", b"\x10\x04", b"\x10\x06")
+_PPM_DEEP_COLOUR = re.compile(rb"P6\s+\d+\s+\d+\s+65535\s")
+_JP2_DEEP_COLOUR = re.compile(rb"(?s)ihdr.{8}\x00[\x03\x04]\x0f")  # channels, and bits less one
 _TIFF_FLOAT = 3
 
 
@@ -28,7 +31,12 @@ def has_deep_colour(image: Image.Image, file: IO[bytes]) -> bool:
     if isinstance(image, TiffImagePlugin.TiffImageFile):
         return image.mode in ("RGB", "RGBA") and 16 in image.tag_v2[TiffImagePlugin.BITSPERSAMPLE]
     file.seek(0)
-    return image.format == "PNG" and file.read(32)[_PNG_DEPTH_AND_KIND] in _PNG_DEEP_COLOUR
+    start = file.read(256)
+    if image.format == "PPM":
+        return _PPM_DEEP_COLOUR.match(re.sub(rb"#.*", b"", start)) is not None
+    if image.format == "JPEG2000":
+        return _JP2_DEEP_COLOUR.search(start) is not None
+    return image.format == "PNG" and start[_PNG_DEPTH_AND_KIND] in _PNG_DEEP_COLOUR
 
 
 def float_tiff_size(file: IO[bytes]) -> tuple[int, int] | None:

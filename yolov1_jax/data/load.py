@@ -1,6 +1,6 @@
 """From what the user passes as `--data` to a dataset. Each step is taken once, in this order:
 
-`folder` lists the files, `predicted` drops our own drawings, `formats` reads the labels,
+`folder` lists the files, `predicted` drops our drawings and guesses, `formats` reads the labels,
 `assemble` makes checked records, and `splits` joins datasets and settles what is held out.
 """
 
@@ -14,7 +14,7 @@ from yolov1_jax.data.assemble import assemble
 from yolov1_jax.data.folder import Options
 from yolov1_jax.data.formats import locate, read_labels
 from yolov1_jax.data.names import fold
-from yolov1_jax.data.predicted import leave_out_drawings, leave_out_second_class_list
+from yolov1_jax.data.predicted import leave_out_drawings, leave_out_guesses
 from yolov1_jax.data.records import Dataset
 from yolov1_jax.data.spec import GENERATED, TFDS, Spec, datasets_in
 from yolov1_jax.data.splits import join, with_validation, without_leaks
@@ -67,7 +67,7 @@ def _read(path: Path, options: Options) -> Dataset:
     folder, chosen = locate(path, options)
     if not options.first_rules:
         leave_out_drawings(folder)
-        leave_out_second_class_list(folder)
+        leave_out_guesses(folder, chosen)
     return assemble(folder, read_labels(folder, chosen))
 
 

@@ -1,14 +1,18 @@
 """What `yolov1 predict` left inside a dataset, and must not be learnt from."""
 
+import copy
 import hashlib
 import os
 from collections.abc import Iterator
 from pathlib import Path
 
 from yolov1_jax.data.folder import Folder
+from yolov1_jax.data.formats import read_labels
+from yolov1_jax.data.formats.pairing import are_scored
 from yolov1_jax.data.images import IMAGE_SUFFIXES
-from yolov1_jax.data.names import name_of, suffix
-from yolov1_jax.runtime.outputs import Outputs, read_first_record, read_ledger
+from yolov1_jax.data.names import Entry, name_of, suffix
+from yolov1_jax.errors import UserError
+from yolov1_jax.runtime.outputs import LEDGER, Outputs, read_first_record, read_ledger
 
 
 def leave_out_drawings(folder: Folder) -> None:
@@ -35,12 +39,37 @@ def leave_out_drawings(folder: Folder) -> None:
         )
 
 
-def leave_out_second_class_list(folder: Folder) -> None:
-    """`predict` writes two. While its obj.names is untouched, the user may be editing the other."""
-    for *home, name in folder.files(".names"):
-        place = folder.path(tuple(home))
-        if (place / "classes.txt").exists() and Outputs(place, "predict").sources_of(name):
-            folder.leave_out({(*home, name)})
+def leave_out_guesses(folder: Folder, chosen: Entry | None) -> None:
+    """Predicted labels that nobody has corrected give way to any others for the same images."""
+    for home in sorted({entry[:-1] for entry in folder.hidden if entry[-1] == LEDGER}):
+        outputs = Outputs(place := folder.path(home), "predict")
+        ours = {
+            (*home, *e.name.split("/")): e.name
+            for e in read_ledger(place)
+            if e.command == "predict"
+        }
+        files = ours.keys() & folder.files(".txt", ".xml", ".names")
+        untouched = {entry for entry in files if outputs.sources_of(ours[entry]) is not None}
+        if files and untouched == files and _have_other_labels(files, folder, chosen):
+            folder.leave_out(files)
+            folder.notes.append(
+                f"{place} holds uncorrected predictions for images that have other labels. "
+                "They are not read."
+            )
+        elif (place / "classes.txt").exists():  # which the user may have edited, unlike its twin
+            folder.leave_out(untouched & {(*home, "obj.names")})
+
+
+def _have_other_labels(files: set[Entry], folder: Folder, chosen: Entry | None) -> bool:
+    (rest := copy.deepcopy(folder)).leave_out(files)
+    try:
+        annotations = read_labels(rest, chosen).annotations
+    except UserError:
+        return False
+    labelled = {a.entry for a in annotations if a.has_image and a.objects and not are_scored([a])}
+    # Where images share a name, a prediction may be for the one without labels.
+    names = set(map(name_of, labelled)) - {name_of(e) for e in folder.images if e not in labelled}
+    return not names.isdisjoint(map(name_of, files))
 
 
 def _predicted_files(home: Path, root: Path) -> Iterator[tuple[str, bool]]:

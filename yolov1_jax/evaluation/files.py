@@ -1,5 +1,6 @@
 """What `eval` leaves in its output folder."""
 
+import itertools
 import logging
 from collections.abc import Collection, Iterable
 from typing import Any
@@ -33,9 +34,13 @@ class EvalFiles:
         logger.info("Report: %s", self._outputs.folder / "report.html")
 
 
-def default_folder(usual: epath.Path) -> epath.Path:
-    """Release 0.1.0 kept no ledger, so nothing says whether its files were edited. They stay."""
-    if not all((usual / name).exists() for name in REPORT_FILES) or read_ledger(usual):
-        return usual
-    logger.info("%s holds an earlier release's report, which is kept.", usual)
-    return usual.with_name(f"{usual.name}-new")
+def default_folder(usual: str, sources: Collection[str]) -> epath.Path:
+    """`usual`, with a number if it holds the scores of something else, or of release 0.1.0."""
+
+    def is_free(folder: epath.Path) -> bool:
+        if ledger := read_ledger(folder):
+            return set(ledger[-1].sources) <= set(sources)
+        return not all((folder / name).exists() for name in REPORT_FILES)
+
+    names = itertools.chain([usual], (f"{usual}-{number}" for number in itertools.count(2)))
+    return next(filter(is_free, map(epath.Path, names)))

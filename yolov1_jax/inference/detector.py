@@ -183,13 +183,14 @@ class Detector:
         iou, tile = self.iou if iou is None else iou, self.tile if tile is None else tile
         require_share("detector", threshold=threshold, iou=iou)
         require_tile(tile)
-        names = [classes] if isinstance(classes, str) else classes
-        if unknown := set(() if names is None else names) - set(self.classes):
+        classes = [classes] if isinstance(classes, str) else classes
+        names = set(self.classes if classes is None else classes)
+        if unknown := names.difference(self.classes):
             raise UserError(
                 f"the model has no class {min(map(str, unknown))!r}; "
                 f"it has {', '.join(self.classes)}"
             )
-        wanted = np.array([names is None or name in names for name in self.classes])
+        wanted = np.array([name in names for name in self.classes])
         return _Request(Settings(float(threshold), float(iou)), wanted, tile)
 
     def _stream(self, images: Iterable[Any], request: _Request) -> Iterator[Detections | UserError]:

@@ -87,7 +87,7 @@ def predict(
             received.append(signal.SIGINT)
     if job.errors:
         logger.error("Did %s image(s), with %d error(s) above.", f"{job.done:,}", len(job.errors))
-    elif folder and job.done:
+    elif folder and job.done and (images or formats):
         logger.info("Wrote the results of %s image(s) to %s.", f"{job.done:,}", folder.path)
     if received:
         raise Interrupted(received[0])
