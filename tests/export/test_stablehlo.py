@@ -10,4 +10,5 @@ def test_the_resize_is_that_of_read_square(height, width):
     image = np.random.default_rng(0).integers(0, 256, (height, width, 3), np.uint8)
     down, across = _stretch_matrix(height, 16), _stretch_matrix(width, 16)
     stretched = np.einsum("yh,hwc,xw->yxc", down, image, across, optimize=True)
-    np.testing.assert_allclose(stretched, read_square(image, 16)[0], atol=1.5)
+    # OpenCV rounds to bytes after each of up to five resizes.
+    np.testing.assert_allclose(stretched, read_square(image, 16)[0], atol=2.5)

@@ -46,5 +46,5 @@ def test_pooling_first_changes_nothing_even_for_negative_scales(window, train):
         )
         return jax.jit(on_each_device)({"kernel": kernel, "norm": norm}, x)
 
-    ours = Conv(4, 3, Backend("cpu"), batch_norm=True, pool=window)
+    ours = Conv(4, 3, Backend("cpu", axis_name=AXIS), batch_norm=True, pool=window)
     chex.assert_trees_all_close(results(ours), results(Usual(window)), atol=1e-4)
