@@ -2,13 +2,13 @@
 
 import dataclasses
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 
 from yolov1_jax.data.images import read_image
 from yolov1_jax.data.records import Dataset, Problem, Record
 from yolov1_jax.errors import UserError
+from yolov1_jax.runtime.prefetch import ordered_map
 
 
 def count_objects(records: Sequence[Record], classes: int) -> np.ndarray:
@@ -32,12 +32,11 @@ def share_held(records: Sequence[Record], size: int, per_cell: int = 1) -> float
 def without_damaged_images(dataset: Dataset) -> Dataset:
     """Decode every image, and turn those that fail into problems."""
     splits, problems = {}, list(dataset.problems)
-    with ThreadPoolExecutor() as pool:
-        for split, records in dataset.splits.items():
-            faults = list(pool.map(_decoding_fault, records))
-            problems += filter(None, faults)
-            if whole := [r for r, fault in zip(records, faults, strict=True) if not fault]:
-                splits[split] = whole
+    for split, records in dataset.splits.items():
+        faults = list(ordered_map(_decoding_fault, records))
+        problems += filter(None, faults)
+        if whole := [r for r, fault in zip(records, faults, strict=True) if not fault]:
+            splits[split] = whole
     if not splits:
         raise UserError(f"No image of {dataset.name} can be read. For example, {problems[-1]}")
     return dataclasses.replace(dataset, splits=splits, problems=problems)

@@ -2,6 +2,7 @@
 
 import contextlib
 import http.client
+import urllib.error
 import urllib.request
 from collections.abc import Callable
 from urllib.parse import quote, unquote, urlsplit
@@ -20,7 +21,9 @@ def download(address: str, path: str, is_stopped: Callable[[], bool]) -> bool | 
 
     try:
         response = _request(address)
-    except _FAILURES:
+    except _FAILURES as error:
+        if isinstance(error, urllib.error.HTTPError):
+            error.close()
         return None
     with response:
         if not (length := response.length):
@@ -39,4 +42,5 @@ def _request(address: str) -> http.client.HTTPResponse:
         passwords.add_password(None, url, unquote(parts.username), unquote(parts.password or ""))
     handlers = (urllib.request.HTTPBasicAuthHandler, urllib.request.HTTPDigestAuthHandler)
     opener = urllib.request.build_opener(*(handler(passwords) for handler in handlers))
+    opener.addheaders = [("User-Agent", "yolov1-jax")]  # some hosts refuse urllib's own
     return opener.open(url, timeout=_TIMEOUT_SECONDS)

@@ -122,9 +122,9 @@ def test_a_stream_returns_after_a_break_and_hides_its_password(
 @each_protocol
 def test_a_wrong_password_is_reported_and_not_shown(predict, capfd, scheme, handler):
     with cameras.serving(handler) as host:
-        assert predict(f"{scheme}://admin:wr0ng@{host}/live") == 1
+        assert predict(f"{scheme}://admin:wr0ng@{host}/live.ts") == 1
     err = capfd.readouterr().err
-    assert f"{host}/live: the stream gives no frames" in err and "wr0ng" not in err
+    assert f"{host}/live.ts: the stream gives no frames" in err and "wr0ng" not in err
 
 
 @pytest.mark.parametrize("name", ["a.mp4", "a.mkv", "a b.ts?token=1"])
