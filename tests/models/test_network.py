@@ -1,3 +1,4 @@
+import dataclasses
 import math
 from functools import cache, partial
 
@@ -164,10 +165,18 @@ def test_dropout_follows_each_images_key():
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    ("name", "side"), [("fast", 64), ("resnet18", 64), ("convnext_atto", 32), ("dinov2_small", 28)]
+    ("name", "side"),
+    [
+        ("fast", 64),
+        ("resnet18", 64),
+        ("convnext_atto", 32),
+        ("dinov2_small", 28),
+        ("mobilenetv4_small", 64),
+    ],
 )
-def test_whole_networks_agree_in_every_form(name, side):
-    architecture = Architecture(name, len(BACKBONES[name].maps), CONV, Grid(2, 2, 3), side)
+def test_whole_networks_agree_on_every_backend(name, side):
+    head = dataclasses.replace(CONV, separable="mobilenet" in name)
+    architecture = Architecture(name, len(BACKBONES[name].maps), head, Grid(2, 2, 3), side)
     variables = nest(random_weights(architecture))
     images = np.random.default_rng(0).uniform(0, 255, (1, side, side, 3)).astype(np.float32)
 
