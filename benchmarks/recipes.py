@@ -14,8 +14,8 @@ from benchmarks.inputs import CLASSES
 from benchmarks.work import Job
 from yolov1_jax.config import Augment, Backbone, Config, Head, Optimizer, load_config
 from yolov1_jax.core.augment import Sample
+from yolov1_jax.data.dataset import Dataset, Record
 from yolov1_jax.data.load import load_dataset
-from yolov1_jax.data.records import Dataset, Record
 from yolov1_jax.models.head import OUTPUT_LAYERS
 from yolov1_jax.models.network import Architecture, variable_shapes
 from yolov1_jax.training.initial import Start, starting_weights

@@ -11,8 +11,8 @@ import numpy as np
 import supervision as sv
 
 from yolov1_jax import Detector, load_dataset, mean_average_precision
+from yolov1_jax.data.dataset import Record
 from yolov1_jax.data.images import read_image
-from yolov1_jax.data.records import Record
 
 WIDTH, HEIGHT = 4032, 3024
 LOW_THRESHOLD = 0.01
@@ -70,6 +70,7 @@ def ways(
     return {
         "tile=": ours,
         "slicer": slicer(),
+        "slicer, two threads": slicer(thread_workers=2),
         "slicer, merging by IOS": slicer(overlap_filter="non_max_merge", overlap_metric="IOS"),
     }
 

@@ -16,8 +16,8 @@ from benchmarks.work import Job, Row, Work
 from yolov1_jax import cli
 from yolov1_jax.config import Config
 from yolov1_jax.data import cache
+from yolov1_jax.data.dataset import Record
 from yolov1_jax.data.load import load_dataset
-from yolov1_jax.data.records import Record
 from yolov1_jax.evaluation import metrics
 from yolov1_jax.runtime import parallel
 from yolov1_jax.training.batches import Batches

@@ -15,7 +15,7 @@ from yolov1_jax import LossTerms
 from yolov1_jax.backends import Backend, Precision
 from yolov1_jax.config import Config
 from yolov1_jax.core.augment import Sample
-from yolov1_jax.data.records import Dataset
+from yolov1_jax.data.dataset import Dataset
 from yolov1_jax.models.network import Architecture, Network
 from yolov1_jax.runtime import heap, parallel
 from yolov1_jax.training.batches import Batches

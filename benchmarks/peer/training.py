@@ -17,7 +17,7 @@ from benchmarks.peer.network import Network
 from benchmarks.peer.setup import placement, warmed_up
 from benchmarks.work import Job, Row, Work
 from yolov1_jax.config import Config
-from yolov1_jax.data.records import Dataset
+from yolov1_jax.data.dataset import Dataset
 from yolov1_jax.models.network import Architecture
 from yolov1_jax.runtime.prefetch import CORES
 from yolov1_jax.training.examples import pad_objects

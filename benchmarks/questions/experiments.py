@@ -10,8 +10,8 @@ import numpy as np
 
 from benchmarks.questions import measures
 from yolov1_jax.config import Backbone, Config, Head, Optimizer, replace_fields
+from yolov1_jax.data.dataset import Dataset
 from yolov1_jax.data.load import load_dataset
-from yolov1_jax.data.records import Dataset
 from yolov1_jax.evaluation.metrics import GroundTruth
 from yolov1_jax.evaluation.sharded import detect_rows
 from yolov1_jax.inference.detector import Detector

@@ -10,7 +10,7 @@ from yolov1_jax import Grid, encode_targets
 from yolov1_jax.core import boxes
 from yolov1_jax.core.grid import over_leading_axes
 from yolov1_jax.core.matching import match
-from yolov1_jax.data.records import Dataset
+from yolov1_jax.data.dataset import Dataset
 from yolov1_jax.evaluation import metrics
 from yolov1_jax.evaluation.metrics import DetectionTable, GroundTruth
 from yolov1_jax.training.examples import Examples

@@ -7,8 +7,8 @@ import pytest
 from PIL import Image
 
 from yolov1_jax.data import cache
+from yolov1_jax.data.dataset import pad_objects
 from yolov1_jax.data.load import load_dataset
-from yolov1_jax.data.records import pad_objects
 from yolov1_jax.errors import UserError
 
 

@@ -2,8 +2,8 @@ import numpy as np
 from PIL import Image
 
 from yolov1_jax.data.crops import on_crops
+from yolov1_jax.data.dataset import Record
 from yolov1_jax.data.images import ImageFile, read_image
-from yolov1_jax.data.records import Record
 
 
 def test_boxes_follow_their_pixels_and_most_background_is_left_out(tmp_path):

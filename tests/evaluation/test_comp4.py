@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from etils import epath
 
-from yolov1_jax.data.records import Dataset, Record
+from yolov1_jax.data.dataset import Dataset, Record
 from yolov1_jax.errors import UserError
 from yolov1_jax.evaluation.comp4 import format_results, read_results
 from yolov1_jax.evaluation.scores import Scores

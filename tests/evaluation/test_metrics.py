@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from yolov1_jax.data.records import Record
+from yolov1_jax.data.dataset import Record
 from yolov1_jax.evaluation.metrics import (
     DetectionTable,
     GroundTruth,

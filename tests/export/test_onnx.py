@@ -16,8 +16,8 @@ from tests.inference import colour_model as known
 from yolov1_jax import Detector, UserError, nms
 from yolov1_jax.config import Head
 from yolov1_jax.core.grid import Grid
+from yolov1_jax.data.dataset import Dataset, Record
 from yolov1_jax.data.images import read_square
-from yolov1_jax.data.records import Dataset, Record
 from yolov1_jax.export.onnx_file import to_onnx
 from yolov1_jax.export.program import Program
 from yolov1_jax.models.network import Architecture

@@ -207,8 +207,8 @@ def test_a_frozen_backbone_stays_and_cannot_be_swapped(project, finished, capsys
 @pytest.mark.slow
 def test_an_image_with_1000_objects_trains_and_scores(project):
     corners = [(1 + 10 * column, 1 + 10 * row) for column in range(40) for row in range(25)]
-    for id in ("train00", "val00"):
-        project.draw(id, [("red", x, y, x + 8, y + 8) for x, y in corners], (400, 250))
+    for id, colour in (("train00", "red"), ("val00", "blue")):
+        project.draw(id, [(colour, x, y, x + 8, y + 8) for x, y in corners], (400, 250))
     assert project.train(epochs=1, report=True) == 0
     stored = json.loads((project.root / "run/config.json").read_text())
     assert stored["dataset"]["train"]["objects"] == 1020

@@ -9,8 +9,8 @@ from PIL import Image
 from yolov1_jax.backends import Backend
 from yolov1_jax.core.augment import Augment
 from yolov1_jax.data.cache import take
+from yolov1_jax.data.dataset import Record
 from yolov1_jax.data.images import ImageFile
-from yolov1_jax.data.records import Record
 from yolov1_jax.training import features
 from yolov1_jax.training.examples import pad_objects
 

@@ -61,10 +61,11 @@ def test_one_preempted_host_stops_both_and_they_resume_exactly(project, unbroken
     project.assert_same_run(unbroken)
 
 
-def test_eval_counts_each_image_once_and_prints_once(unbroken, hosts):
-    command = ["eval", f"--model={unbroken.root / 'run'}", "--split=val", "--json"]
+def test_eval_counts_each_image_once_and_prints_once(project, hosts):
+    assert project.train(epochs=30, eval_every=10) == 0
+    command = ["eval", f"--model={project.root / 'run'}", "--split=val", "--json"]
     lead, other = (host.finish()[0] for host in hosts(command))
-    scores, best = json.loads(lead), max(dict(unbroken.rows("map")).values())
+    scores, best = json.loads(lead), max(dict(project.rows("map")).values())
     assert best > 0
     assert (scores["images"], scores["map"], other) == (21, pytest.approx(best), "")
 

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from yolov1_jax.config import Config, load_config
-from yolov1_jax.data.records import Dataset, Record
+from yolov1_jax.data.dataset import Dataset, Record
 from yolov1_jax.models.network import Architecture
 from yolov1_jax.training.features import describe_views
 from yolov1_jax.training.recipes import change_config, choose_recipe

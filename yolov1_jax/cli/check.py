@@ -19,9 +19,9 @@ from rich.console import Console
 from rich.table import Table
 
 from yolov1_jax.cli.data_option import JoinDatasets
+from yolov1_jax.data.dataset import Dataset
 from yolov1_jax.data.images import read_image
 from yolov1_jax.data.load import load_dataset
-from yolov1_jax.data.records import Dataset
 from yolov1_jax.data.spec import absolute_spec, datasets_in, lies_inside
 from yolov1_jax.data.summary import (
     choose_samples,

@@ -12,8 +12,8 @@ from typing import TYPE_CHECKING
 from etils import epath
 
 from yolov1_jax.cli.data_option import add_data_option
+from yolov1_jax.data.dataset import Dataset
 from yolov1_jax.data.load import load_dataset, load_for_model
-from yolov1_jax.data.records import Dataset
 from yolov1_jax.data.spec import datasets_in, is_on_disk, lies_inside
 from yolov1_jax.errors import UserError
 from yolov1_jax.evaluation import coco_results, comp4

@@ -6,9 +6,9 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
+from yolov1_jax.data.dataset import Problem, Record
 from yolov1_jax.data.images import Header, ImageSource
 from yolov1_jax.data.names import Entry
-from yolov1_jax.data.records import Problem, Record
 from yolov1_jax.errors import UserError
 
 MAX_OBJECTS = 20_000

@@ -4,10 +4,10 @@ from collections import Counter, defaultdict
 from collections.abc import Collection
 
 from yolov1_jax.data.annotations import Annotation, Reading, tidy, to_record
+from yolov1_jax.data.dataset import Dataset, Problem, Record
 from yolov1_jax.data.folder import Folder
 from yolov1_jax.data.images import Header, ImageFile, inspect_file
 from yolov1_jax.data.names import SPLITS, stem
-from yolov1_jax.data.records import Dataset, Problem, Record
 from yolov1_jax.data.splits import HELD_OUT_FROM
 from yolov1_jax.errors import UserError
 

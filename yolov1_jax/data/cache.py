@@ -14,8 +14,8 @@ from typing import Protocol
 import filelock
 import numpy as np
 
+from yolov1_jax.data.dataset import Record
 from yolov1_jax.data.images import read_square
-from yolov1_jax.data.records import Record
 from yolov1_jax.runtime.prefetch import ordered_map
 from yolov1_jax.runtime.progress import track
 from yolov1_jax.runtime.storage import cache_folder, finished_name, replacing

@@ -8,8 +8,8 @@ from dataclasses import dataclass
 import numpy as np
 from PIL import Image
 
+from yolov1_jax.data.dataset import ImageSource, Record
 from yolov1_jax.data.images import read_image
-from yolov1_jax.data.records import ImageSource, Record
 from yolov1_jax.data.tiles import tile_windows
 
 _LEAST_VISIBLE = 0.25

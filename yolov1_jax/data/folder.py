@@ -7,6 +7,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
 
+from yolov1_jax.data.dataset import Problem
 from yolov1_jax.data.images import HEIF_SUFFIXES, IMAGE_SUFFIXES
 from yolov1_jax.data.names import (
     Entry,
@@ -18,7 +19,6 @@ from yolov1_jax.data.names import (
     stem,
     suffix,
 )
-from yolov1_jax.data.records import Problem
 
 _UNREAD_SUFFIXES = ".pdf .arw .cr2 .cr3 .dcm .dng .exr .jxl .nef .psd .svg".split()  # noqa: SIM905
 _VAL_SPELLINGS = {"valid": "val", "validation": "val"}

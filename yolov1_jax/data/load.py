@@ -11,11 +11,11 @@ from collections import defaultdict
 from pathlib import Path
 
 from yolov1_jax.data.assemble import assemble
+from yolov1_jax.data.dataset import Dataset
 from yolov1_jax.data.folder import Options
 from yolov1_jax.data.formats import locate, read_labels
 from yolov1_jax.data.names import fold
 from yolov1_jax.data.predicted import leave_out_drawings, leave_out_guesses
-from yolov1_jax.data.records import Dataset
 from yolov1_jax.data.spec import GENERATED, TFDS, Spec, datasets_in
 from yolov1_jax.data.splits import join, with_validation, without_leaks
 from yolov1_jax.errors import UserError

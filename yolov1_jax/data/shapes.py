@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 from PIL import Image, ImageDraw
 
-from yolov1_jax.data.records import Dataset, Record
+from yolov1_jax.data.dataset import Dataset, Record
 
 CLASSES = ("circle", "square", "triangle")
 _SPLIT_SIZES = {"train": 2048, "val": 128, "test": 256}

@@ -8,9 +8,9 @@ from collections.abc import Iterable, Sequence
 
 import numpy as np
 
+from yolov1_jax.data.dataset import Dataset, Problem, Record
 from yolov1_jax.data.images import ImageFile, ImageSource
 from yolov1_jax.data.names import SPLITS, split_of_name
-from yolov1_jax.data.records import Dataset, Problem, Record
 from yolov1_jax.runtime.prefetch import ordered_map
 
 VALIDATION_SHARE = 0.2

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from yolov1_jax.data.dataset import Dataset, Problem, Record
 from yolov1_jax.data.images import read_image
-from yolov1_jax.data.records import Dataset, Problem, Record
 from yolov1_jax.errors import UserError
 from yolov1_jax.runtime.prefetch import ordered_map
 

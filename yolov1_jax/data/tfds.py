@@ -11,8 +11,8 @@ import numpy as np
 from etils import epath
 
 from yolov1_jax.data.annotations import Annotation, Object, to_record
+from yolov1_jax.data.dataset import Dataset, Problem, Record
 from yolov1_jax.data.images import read_header
-from yolov1_jax.data.records import Dataset, Problem, Record
 from yolov1_jax.errors import UserError
 
 try:

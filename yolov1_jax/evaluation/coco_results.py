@@ -8,11 +8,11 @@ from itertools import takewhile
 from pathlib import Path
 from typing import Any
 
+from yolov1_jax.data.dataset import Record
 from yolov1_jax.data.folder import Options
 from yolov1_jax.data.formats import locate, read_labels
 from yolov1_jax.data.formats.text import class_name, read_json
 from yolov1_jax.data.names import fold, parts_of, stem
-from yolov1_jax.data.records import Record
 from yolov1_jax.data.spec import datasets_in, is_on_disk
 from yolov1_jax.evaluation.coco import annotations
 from yolov1_jax.evaluation.scores import Scores

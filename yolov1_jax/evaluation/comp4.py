@@ -11,7 +11,7 @@ from urllib.parse import unquote
 import numpy as np
 from etils import epath
 
-from yolov1_jax.data.records import Dataset
+from yolov1_jax.data.dataset import Dataset
 from yolov1_jax.errors import UserError
 from yolov1_jax.evaluation.scores import Scores
 from yolov1_jax.evaluation.tables import DetectionTable

@@ -9,8 +9,8 @@ import numpy as np
 from etils import epath
 
 from yolov1_jax.data.cache import DecodedImages
+from yolov1_jax.data.dataset import Dataset, Record
 from yolov1_jax.data.load import load_dataset, load_for_model
-from yolov1_jax.data.records import Dataset, Record
 from yolov1_jax.data.spec import Spec
 from yolov1_jax.errors import UserError, require_choice
 from yolov1_jax.evaluation import comp4

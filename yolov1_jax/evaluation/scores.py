@@ -6,7 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
-from yolov1_jax.data.records import Dataset, Record
+from yolov1_jax.data.dataset import Dataset, Record
 from yolov1_jax.evaluation import metrics
 from yolov1_jax.evaluation.tables import DetectionTable, GroundTruth
 

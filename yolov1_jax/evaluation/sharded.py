@@ -9,7 +9,7 @@ import numpy as np
 
 from yolov1_jax.core.nms import PaddedDetections
 from yolov1_jax.data.cache import Rows, take
-from yolov1_jax.data.records import Record
+from yolov1_jax.data.dataset import Record
 from yolov1_jax.evaluation.tables import DetectionTable
 from yolov1_jax.inference.engine import SCORING
 from yolov1_jax.inference.forward import detect

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 
 if TYPE_CHECKING:
-    from yolov1_jax.data.records import Record
+    from yolov1_jax.data.dataset import Record
 
 
 class DetectionTable(NamedTuple):

@@ -8,7 +8,7 @@ import onnx
 import onnx.parser
 from onnx import numpy_helper
 
-from yolov1_jax.data.records import Dataset
+from yolov1_jax.data.dataset import Dataset
 from yolov1_jax.export.onnx_graph import IR_VERSION, OPSET
 from yolov1_jax.export.onnx_int8 import calibration_inputs, quantise
 from yolov1_jax.export.onnx_operators import translate

@@ -12,8 +12,8 @@ from onnxruntime import quantization
 
 from yolov1_jax.backends.blocks import side_by_side
 from yolov1_jax.data.crops import on_crops
+from yolov1_jax.data.dataset import Dataset
 from yolov1_jax.data.images import read_square
-from yolov1_jax.data.records import Dataset
 from yolov1_jax.errors import UserError
 from yolov1_jax.export.int8_weights import balance_channels, compensate_rounding
 

@@ -14,7 +14,7 @@ import numpy as np
 from yolov1_jax.backends import Backend
 from yolov1_jax.config import Config
 from yolov1_jax.data.cache import digest
-from yolov1_jax.data.records import Dataset
+from yolov1_jax.data.dataset import Dataset
 from yolov1_jax.errors import UserError
 from yolov1_jax.inference.detector import Detector
 from yolov1_jax.models.network import Architecture, Network

@@ -8,7 +8,7 @@ import numpy as np
 from yolov1_jax.config import Config
 from yolov1_jax.data.cache import Rows, image_rows
 from yolov1_jax.data.crops import on_crops
-from yolov1_jax.data.records import Dataset, Record, pad_objects
+from yolov1_jax.data.dataset import Dataset, Record, pad_objects
 from yolov1_jax.models.network import Network
 from yolov1_jax.training.features import FeatureCache, describe_views
 from yolov1_jax.training.teacher import teacher_maps

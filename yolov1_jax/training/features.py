@@ -11,7 +11,7 @@ import numpy as np
 from yolov1_jax.backends import Backend
 from yolov1_jax.core.augment import MOSAIC_IMAGES, Augment, Sample, random_augment
 from yolov1_jax.data import cache
-from yolov1_jax.data.records import Record
+from yolov1_jax.data.dataset import Record
 from yolov1_jax.models.network import Network, Variables
 from yolov1_jax.runtime.prefetch import ordered_map
 from yolov1_jax.runtime.progress import track

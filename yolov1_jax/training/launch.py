@@ -8,8 +8,8 @@ import shlex
 from typing import Any
 
 from yolov1_jax.config import Config, load_config, replace_fields
+from yolov1_jax.data.dataset import Dataset
 from yolov1_jax.data.load import load_dataset
-from yolov1_jax.data.records import Dataset
 from yolov1_jax.data.spec import TFDS, Spec, absolute_spec, datasets_in
 from yolov1_jax.errors import UserError
 from yolov1_jax.inference.detector import Detector

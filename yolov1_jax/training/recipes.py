@@ -10,7 +10,7 @@ import numpy as np
 
 from yolov1_jax.config import Config, flatten_fields, load_config, replace_fields
 from yolov1_jax.data.crops import on_crops
-from yolov1_jax.data.records import Dataset, Record
+from yolov1_jax.data.dataset import Dataset, Record
 from yolov1_jax.models.network import Architecture
 from yolov1_jax.weights.model_file import load_model
 from yolov1_jax.weights.pretrained import weights_source

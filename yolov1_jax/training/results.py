@@ -8,7 +8,7 @@ import jax
 import numpy as np
 
 from yolov1_jax.config import Config
-from yolov1_jax.data.records import Dataset
+from yolov1_jax.data.dataset import Dataset
 from yolov1_jax.evaluation import metrics
 from yolov1_jax.evaluation.evaluate import evaluate
 from yolov1_jax.evaluation.report import write_report

@@ -15,7 +15,7 @@ from jax import Array
 from yolov1_jax.backends import Backend
 from yolov1_jax.config import Config
 from yolov1_jax.data import cache
-from yolov1_jax.data.records import Record
+from yolov1_jax.data.dataset import Record
 from yolov1_jax.models.head import CELL_FEATURES
 from yolov1_jax.models.network import Architecture, Network, Variables, blank_image, variable_shapes
 from yolov1_jax.runtime.parallel import AXIS

@@ -9,8 +9,8 @@ import pytest
 from PIL import Image
 
 from yolov1_jax.config import Config
+from yolov1_jax.data.dataset import Dataset, Record
 from yolov1_jax.data.images import ImageFile
-from yolov1_jax.data.records import Dataset, Record
 from yolov1_jax.evaluation.report import gallery, write_report
 from yolov1_jax.evaluation.scores import Scores
 from yolov1_jax.evaluation.tables import DetectionTable

@@ -12,11 +12,11 @@ from yolov1_jax.data.annotations import (
     Reading,
     box_around,
 )
+from yolov1_jax.data.dataset import Problem
 from yolov1_jax.data.folder import Folder
 from yolov1_jax.data.formats.pairing import find_detections
 from yolov1_jax.data.formats.text import class_name, is_set, read_json, stated_size, to_number
 from yolov1_jax.data.names import SPLITS, Entry, fold, parts_of, split_of_path, stem
-from yolov1_jax.data.records import Problem
 
 _OTHER_TASKS = ("captions_", "image_info_", "panoptic_", "person_keypoints_", "stuff_", "labels_")
 _NOT_COCO = (

@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Callable
 
 from yolov1_jax.data.annotations import Annotation, Reading
+from yolov1_jax.data.dataset import Problem
 from yolov1_jax.data.folder import Folder
 from yolov1_jax.data.formats.text import MAX_LIST_BYTES, first_line, read_lines
 from yolov1_jax.data.images import IMAGE_SUFFIXES
@@ -18,7 +19,6 @@ from yolov1_jax.data.names import (
     suffix,
     telling_words,
 )
-from yolov1_jax.data.records import Problem
 
 
 def find_lists(folder: Folder) -> list[tuple[Entry, str]]:

@@ -5,6 +5,7 @@ from collections.abc import Callable, Hashable, Iterable, Mapping
 from typing import TypeVar
 
 from yolov1_jax.data.annotations import Annotation, Reading
+from yolov1_jax.data.dataset import Problem
 from yolov1_jax.data.folder import Folder
 from yolov1_jax.data.images import HEIF_SUFFIXES
 from yolov1_jax.data.names import (
@@ -19,7 +20,6 @@ from yolov1_jax.data.names import (
     stem,
     suffix,
 )
-from yolov1_jax.data.records import Problem
 
 T = TypeVar("T")
 K = TypeVar("K", bound=Hashable)

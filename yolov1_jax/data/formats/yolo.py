@@ -11,6 +11,7 @@ from yolov1_jax.data.annotations import (
     Reading,
     box_around,
 )
+from yolov1_jax.data.dataset import Problem
 from yolov1_jax.data.folder import Folder
 from yolov1_jax.data.formats.lists import apply_lists, find_lists
 from yolov1_jax.data.formats.pairing import attach_images, pair
@@ -22,7 +23,6 @@ from yolov1_jax.data.formats.yolo_settings import (
     read_settings,
 )
 from yolov1_jax.data.names import Entry, fold, name_of, split_of_path, stem
-from yolov1_jax.data.records import Problem
 
 _LARGEST_FRACTION = 2.0  # a value past this is in pixels, not an overshoot
 

@@ -8,11 +8,11 @@ from pathlib import Path
 from typing import Any
 
 from yolov1_jax.data.annotations import Malformed, Reading
+from yolov1_jax.data.dataset import Problem
 from yolov1_jax.data.folder import Finder, Folder, Options
 from yolov1_jax.data.formats.lists import leave_out_unclaimed
 from yolov1_jax.data.formats.text import class_name, read_lines, read_yaml, to_number
 from yolov1_jax.data.names import Entry, fold, parts_of, split_of_name, stem, suffix
-from yolov1_jax.data.records import Problem
 from yolov1_jax.errors import UserError
 
 MAX_CLASSES = 10_000

@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 from PIL import Image, ImageDraw
 
+from yolov1_jax.data.dataset import Record
 from yolov1_jax.data.images import read_image
-from yolov1_jax.data.records import Record
 from yolov1_jax.errors import UserError
 from yolov1_jax.evaluation.matching import match
 from yolov1_jax.evaluation.scores import Scores
