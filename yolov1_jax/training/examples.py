@@ -50,7 +50,8 @@ class ExampleSource:
             logger.info("Training on %s.", describe_views(config.cached_views, config.augment))
 
     def records(self, split: str) -> list[Record]:
-        return on_crops(self._dataset.splits[split], self._config.tile)
+        # Scored on their own, the whole images would only show that they need tiles.
+        return on_crops(self._dataset.splits[split], self._config.tile, split in self.splits)
 
     def training_views(self) -> list[list[Examples]]:
         """For each view of the data, the examples of each training split."""
