@@ -16,6 +16,9 @@ def merge_windows(windows: np.ndarray, found: Sequence[np.ndarray]) -> np.ndarra
       windows: (W, 4) in pixels: those of `tile_windows`, and then the whole image.
       found: for each window, its rows in fractions of that window.
     """
+    # What is small in a tile is tiny in the whole image, whose guesses at it would only add noise.
+    sides = (found[-1][:, 2:4] - found[-1][:, :2]) * windows[-1, 2:]
+    found = [*found[:-1], found[-1][sides.max(axis=1) > windows[0].max() / 2]]
     owners = np.repeat(np.arange(len(windows)), [len(rows) for rows in found])
     fractions, scores, labels = np.split(np.concatenate(found), [4, 5], axis=1)
     scores, labels, own = scores[:, 0], labels[:, 0], windows[owners]
