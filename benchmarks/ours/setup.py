@@ -7,11 +7,10 @@ import jax
 
 from benchmarks.work import Job
 from yolov1_jax.models.network import Architecture, Network, variable_shapes
-from yolov1_jax.runtime import parallel
 
 
 def start(job: Job) -> None:
-    parallel.start()
+    """As a library user has it: only training takes the commands' heap setting."""
     if jax.default_backend() != job.device:
         raise RuntimeError(f"JAX runs on the {jax.default_backend()}, not the {job.device}")
 

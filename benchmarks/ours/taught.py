@@ -17,6 +17,7 @@ from yolov1_jax.weights.model import fold_batch_norm, nest
 
 
 def step(job: Job) -> Work:
+    parallel.start()
     config, (trained, frozen, _), batch = recipes.taught(job)
     network = Network(Architecture.of(config), Backend.fastest())
     state = parallel.replicate(jax.jit(partial(new_state, settings=config.optimizer))(trained))

@@ -28,6 +28,7 @@ class Run:
     """What `yolov1 train` sets up, without its run folder."""
 
     def __init__(self, config: Config, dataset: Dataset) -> None:
+        parallel.start()
         self.architecture = Architecture.of(config)
         network = Network(self.architecture, Backend.fastest(config.precision))
         views = ExampleSource(config, dataset, network, {}).training_views()
