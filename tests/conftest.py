@@ -1,5 +1,6 @@
 import os
 import socket
+from http import HTTPStatus
 from pathlib import Path
 
 import chex
@@ -39,8 +40,19 @@ def bucket(monkeypatch):
     monkeypatch.setenv("GCE_METADATA_ROOT", f"127.0.0.1:{port}")
     monkeypatch.setenv("GOOGLE_AUTH_TOKEN_FOR_TESTING", "none")
     import fsspec.config
+    from gcp_storage_emulator.handlers import objects
     from gcp_storage_emulator.server import create_server
 
+    def with_generation(request, response, storage, download=objects.download):
+        """The emulator leaves out this header, which TensorStore needs to read a file again."""
+        download(request, response, storage)
+        if response.status != HTTPStatus.NOT_FOUND:
+            stored = storage.get_file_obj(
+                request.params["bucket_name"], request.params["object_id"]
+            )
+            response["x-goog-generation"] = stored["generation"]
+
+    monkeypatch.setattr(objects, "download", with_generation)
     monkeypatch.setitem(fsspec.config.conf, "gs", {"token": "anon"})
     name = f"bucket{port}"
     with create_server("127.0.0.1", port, in_memory=True, default_bucket=name):
