@@ -42,6 +42,13 @@ def unbroken(new_project, hosts):
     return project
 
 
+def assert_gives_up_on_the_other(host):
+    """Within a minute. Unless all its devices meet a reset connection, JAX's heartbeat ends it."""
+    message = host.communicate(timeout=60)[1]
+    assert host.returncode != 0
+    assert "lost contact with another host" in message or "another task died" in message, message
+
+
 def test_two_hosts_learn_what_one_does(project, unbroken, spawn):
     spawn(project.command(**RUN), devices=4).finish()
     for key in ("loss", "map"):
@@ -96,7 +103,7 @@ def test_a_run_in_a_bucket_survives_the_loss_of_a_host(project, unbroken, hosts,
         assert lead.poll() is None, lead.communicate()[1]
         time.sleep(0.2)
     other.kill()
-    assert "lost contact with another host" in lead.finish(1, timeout=60)[1]
+    assert_gives_up_on_the_other(lead)
 
     for host in hosts(command):
         assert "Resuming from step" in host.finish()[1]
@@ -141,6 +148,4 @@ def test_a_lost_host_ends_the_other_within_a_minute(tmp_path, hosts, failing, fa
     both = hosts([str(failing), failure], script=tmp_path / "host.py")
     lost, other = both[failing], both[1 - failing]
     lost.stdout.readline()
-    message = other.communicate(timeout=60)[1]
-    assert other.returncode != 0
-    assert "lost contact with another host" in message or "another task died" in message
+    assert_gives_up_on_the_other(other)
