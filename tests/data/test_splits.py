@@ -42,6 +42,19 @@ def test_no_image_changes_sides_when_files_are_added_renamed_or_moved(files, tmp
     assert len(later["val"] + later["train"]) == 280
 
 
+def test_the_val_after_a_first_release_model_holds_nothing_that_it_was_trained_on(files):
+    monday = [f"monday/{number:04}" for number in range(200)]
+    first = seeds(files.load(photos(monday), split_version=1))
+    assert set(seeds(load_dataset(files.root))["val"]) & set(first["train"])
+    assert seeds(load_dataset(files.root, split_version=3)) == first
+
+    files.write(photos([name.replace("monday", "tuesday") for name in monday[:50]]))
+    files.write(photos([f"copies/{number}" for number in range(30)], first["train"][:30]))
+    later = seeds(load_dataset(files.root, split_version=3))
+    assert len(later["val"]) > 20
+    assert not set(later["val"]) & {*first["train"], *later["train"]}
+
+
 def test_augmented_copies_of_a_photo_stay_together(files):
     dataset = files.load(
         photos([f"{photo}_jpg.rf.{copy}" for photo in range(20) for copy in "abc"])

@@ -1,3 +1,4 @@
+import dataclasses
 import json
 import os
 import shutil
@@ -8,10 +9,12 @@ import pytest
 from tensorboard.backend.event_processing.plugin_event_accumulator import EventAccumulator
 from tensorboard.util.tensor_util import make_ndarray
 
+from yolov1_jax import evaluate, load_dataset, train
 from yolov1_jax.cli import main
 from yolov1_jax.evaluation import metrics
-from yolov1_jax.training import loop
+from yolov1_jax.training import driver, loop
 from yolov1_jax.training.metrics_log import MetricsLog
+from yolov1_jax.training.results import Results
 from yolov1_jax.training.run_folder import RunFolder
 from yolov1_jax.weights.model_file import load_model, save_model
 
@@ -186,6 +189,30 @@ def test_fine_tuning_on_few_images_of_other_classes(project, finished, capsys):
 
     os.remove(earlier)  # the checkpoint is enough from here on
     assert project.train(init_from=earlier, epochs=2) == 0
+
+
+@pytest.mark.parametrize("with_config", [True, False])
+def test_fine_tuning_validates_on_nothing_that_a_first_release_model_saw(
+    project, finished, monkeypatch, with_config
+):
+    shutil.rmtree(project.data / "ImageSets")
+    seen = {r.id for r in load_dataset(project.data, split_version=1).splits["train"]}
+    assert seen & {r.id for r in load_dataset(project.data).splits["val"]}
+    earlier = dataclasses.replace(load_model(finished.root / "run"), split_version=1)
+    save_model(earlier, source := project.root / "first.safetensors")
+    validated = []
+    monkeypatch.setattr(Results, "report", lambda *_: None)
+    monkeypatch.setattr(
+        driver, "train", lambda *x, run=driver.train, **y: validated.append(x[1]) or run(*x, **y)
+    )
+
+    for run in (project.root / "second", project.root / "third"):  # it passes down the line
+        config = project.config if with_config else None
+        tuned = train(config, project.data, run, init_from=source, epochs=1, cached_views=0)
+        val = {r.id for r in validated.pop().splits["val"]}
+        assert val and not val & seen
+        assert {r.id for r in evaluate(tuned, project.data).records} == val
+        source = run
 
 
 def test_a_frozen_backbone_stays_and_cannot_be_swapped(project, finished, capsys):

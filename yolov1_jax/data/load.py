@@ -17,12 +17,23 @@ from yolov1_jax.data.formats import locate, read_labels
 from yolov1_jax.data.names import fold
 from yolov1_jax.data.predicted import leave_out_drawings, leave_out_guesses
 from yolov1_jax.data.spec import GENERATED, TFDS, Spec, datasets_in
-from yolov1_jax.data.splits import join, with_validation, without_leaks
-from yolov1_jax.errors import UserError
+from yolov1_jax.data.splits import (
+    FIRST_RULES,
+    INHERITED_RULES,
+    PRESENT_RULES,
+    join,
+    with_validation,
+    without_leaks,
+)
+from yolov1_jax.errors import UserError, require_choice
 
 
 def load_dataset(
-    spec: Spec, *, encoding: str | None = None, need_images: bool = True, split_version: int = 2
+    spec: Spec,
+    *,
+    encoding: str | None = None,
+    need_images: bool = True,
+    split_version: int = PRESENT_RULES,
 ) -> Dataset:
     """Read a folder, its `data.yaml` or COCO file, `tfds:voc[/YEAR]`, `shapes`, or several.
 
@@ -33,8 +44,10 @@ def load_dataset(
       encoding: of annotation files that are not UTF-8.
       need_images: if False, annotations that state their image's size can do without it.
       split_version: 1 gives the records and splits that runs of release 0.1.0 were trained on.
+        3 gives today's records, with a made-up val that such a run has not seen.
     """
-    options = Options(encoding, need_images, first_rules=split_version == 1)
+    require_choice("split_version", split_version, (FIRST_RULES, PRESENT_RULES, INHERITED_RULES))
+    options = Options(encoding, need_images, first_rules=split_version == FIRST_RULES)
     if not (parts := datasets_in(spec)):
         raise UserError("No dataset was named. Give a dataset's folder, or tfds:voc.")
     if len(parts) == 1 and (published := _published(parts[0])):
@@ -52,13 +65,13 @@ def load_for_model(
 
     Otherwise val would hold images that the model was trained on. None stands for test or val.
     """
-    if split_version == 1 and split in (None, "train", "val"):
+    if split_version == FIRST_RULES and split in (None, "train", "val"):
         with contextlib.suppress(UserError):  # then that model cannot have been trained on it
-            earlier = load_dataset(spec, encoding=encoding, split_version=1)
+            earlier = load_dataset(spec, encoding=encoding, split_version=FIRST_RULES)
             if earlier.split_version and (split or "test" not in earlier.splits):
                 earlier.notes.append("The model is from release 0.1.0, whose rules made that val.")
                 return earlier
-    dataset = load_dataset(spec, encoding=encoding)
+    dataset = load_dataset(spec, encoding=encoding, split_version=max(split_version, PRESENT_RULES))
     # No other rules made a val of this data for the model.
     return dataclasses.replace(dataset, split_version=dataset.split_version and split_version)
 

@@ -10,10 +10,12 @@ import numpy as np
 
 from yolov1_jax.data.dataset import Dataset, Problem, Record
 from yolov1_jax.data.images import ImageFile, ImageSource
-from yolov1_jax.data.names import SPLITS, split_of_name
+from yolov1_jax.data.names import SPLITS, image_stem, split_of_name
 from yolov1_jax.runtime.prefetch import ordered_map
 
 VALIDATION_SHARE = 0.2
+# Versions of the rules: release 0.1.0's, today's, and those for training on from a 0.1.0 model.
+FIRST_RULES, PRESENT_RULES, INHERITED_RULES = 1, 2, 3
 # Each split, and one that must not see its images.
 HELD_OUT_FROM = (("val", "train"), ("test", "train"), ("test", "val"))
 
@@ -99,11 +101,11 @@ def without_leaks(dataset: Dataset) -> Dataset:
 
 
 def with_validation(dataset: Dataset, version: int) -> Dataset:
-    """Hold out a part of train if there is no val. An image's content alone decides its side."""
+    """Hold out a part of train if there is no val. `version` names the rules that choose it."""
     if "val" in dataset.splits or "train" not in dataset.splits:
         return dataset
     records = dataset.splits["train"]
-    draws = _draws(records, by_id=version == 1)
+    draws = _DRAWS[version](records)
     labelled = sorted({draws[record] for record in records if record.labels.size})
     if len(labelled) < 2:
         note = "There is no validation split, and too few different images to make one."
@@ -121,18 +123,47 @@ def with_validation(dataset: Dataset, version: int) -> Dataset:
     return dataclasses.replace(dataset, splits=splits, notes=notes, split_version=version)
 
 
-def _draws(records: list[Record], by_id: bool) -> dict[Record, float]:
-    """A number in [0, 1) for each, which is the same for copies of one photo."""
-
-    def photo(record: Record) -> bytes:
-        name = record.id if by_id else record.id.rpartition("/")[2]
-        return hashlib.sha256(name.partition(".rf.")[0].encode(errors="replace")).digest()
-
-    digests = {} if by_id else _digests(record for record in records if record.image)
+def _draws_by_content(records: list[Record]) -> dict[Record, float]:
+    """The same for copies of one photo, and whatever else the folder holds."""
+    digests = _digests(record for record in records if record.image)
+    names = {record: _photo(record.id.rpartition("/")[2]) for record in records}
     # Roboflow names its augmented copies PHOTO.rf.HASH, and they must all fall on one side.
-    augmented = {digest: photo(record) for record, digest in digests.items() if ".rf." in record.id}
+    augmented = {digest: names[record] for record, digest in digests.items() if ".rf." in record.id}
     keys = {record: augmented.get(digest, digest) for record, digest in digests.items()}
-    return {r: int.from_bytes((keys.get(r) or photo(r))[:6]) / 2**48 for r in records}
+    return {record: _draw(keys.get(record) or names[record]) for record in records}
+
+
+def _draws_by_id(records: list[Record]) -> dict[Record, float]:
+    return {record: _draw(_photo(record.id)) for record in records}
+
+
+def _inherited_draws(records: list[Record]) -> dict[Record, float]:
+    """High wherever `_draws_by_id` may have been for the image or a copy, before more were added.
+
+    An id gains its folder and then its suffix as namesakes arrive, so each form counts.
+    """
+    copies, highest = _draws_by_content(records), defaultdict[float, float](float)
+    for record in records:
+        forms = {record.id, record.id.rpartition("/")[2]}
+        forms |= set(map(image_stem, forms))
+        highest[copies[record]] = max(highest[copies[record]], *(_draw(_photo(x)) for x in forms))
+    return {record: highest[copies[record]] for record in records}
+
+
+# A number in [0, 1) for each record. The low ones are held out.
+_DRAWS = {
+    FIRST_RULES: _draws_by_id,
+    PRESENT_RULES: _draws_by_content,
+    INHERITED_RULES: _inherited_draws,
+}
+
+
+def _photo(name: str) -> bytes:
+    return hashlib.sha256(name.partition(".rf.")[0].encode(errors="replace")).digest()
+
+
+def _draw(digest: bytes) -> float:
+    return int.from_bytes(digest[:6]) / 2**48
 
 
 def _digests(records: Iterable[Record]) -> dict[Record, bytes]:

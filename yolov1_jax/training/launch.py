@@ -5,6 +5,7 @@ import dataclasses
 import logging
 import os
 import shlex
+from functools import partial
 from typing import Any
 
 from yolov1_jax.config import Config, load_config, replace_fields
@@ -19,7 +20,13 @@ from yolov1_jax.runtime.messages import showing_messages
 from yolov1_jax.training import driver
 from yolov1_jax.training.recipes import change_config, choose_recipe
 from yolov1_jax.training.run_folder import RunFolder, default_workdir
-from yolov1_jax.training.settings import Settings, for_new_run, for_stored_run, refuse_changes
+from yolov1_jax.training.settings import (
+    Settings,
+    for_new_run,
+    for_stored_run,
+    refuse_changes,
+    with_unseen_val,
+)
 from yolov1_jax.weights import pretrained
 from yolov1_jax.weights.model_file import load_model
 
@@ -68,8 +75,8 @@ def train(
             folder.require_shared()
             settings = asked and _settle(asked, changes, folder)
         with parallel.failing_together():
-            start = "custom_fast" if fast else "custom"
-            dataset = _load(settings.config if settings else load_config(start, **changes))
+            start = partial(load_config, "custom_fast" if fast else "custom", **changes)
+            dataset = _load(settings.config if settings else with_unseen_val(start()))
             if not settings or fast is not None:
                 recipe = choose_recipe(dataset, changes, fast)
                 settings = settings or _settle(recipe, changes, folder)
@@ -105,8 +112,8 @@ def _settle(asked: Config, changes: dict[str, Any], folder: RunFolder) -> Settin
 
 def _require_weights(config: Config) -> None:
     """Fail now, and not after the dataset's far longer download."""
-    for model in filter(None, (config.init_from, config.teacher.model)):
-        load_model(model)
+    if config.teacher.model:
+        load_model(config.teacher.model)
     if not config.init_from and (source := pretrained.weights_source(config.backbone)):
         pretrained.locate(source)
 

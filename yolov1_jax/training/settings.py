@@ -1,5 +1,6 @@
 """The settings of a run: a new one's are fitted to the devices, and a resumed one keeps its own."""
 
+import dataclasses
 import logging
 import math
 from collections.abc import Collection, Mapping
@@ -8,8 +9,10 @@ from typing import Any, NamedTuple
 import jax
 
 from yolov1_jax.config import Config, flatten_fields, replace_fields
+from yolov1_jax.data.splits import FIRST_RULES, INHERITED_RULES, PRESENT_RULES
 from yolov1_jax.errors import UserError
 from yolov1_jax.training.run_folder import RunFolder
+from yolov1_jax.weights.model_file import load_model
 
 logger = logging.getLogger(__name__)
 # These do not change what is learned. `data` may move, as its contents are compared instead.
@@ -26,8 +29,16 @@ class Settings(NamedTuple):
     asked_for: dict[str, Any]  # what the user's config said, where `config` departs from it
 
 
+def with_unseen_val(config: Config) -> Config:
+    """A val that is made up for a new run must not hold what its earlier model was trained on."""
+    if config.init_from and load_model(config.init_from).split_version != PRESENT_RULES:
+        return dataclasses.replace(config, split_version=INHERITED_RULES)
+    return config
+
+
 def for_new_run(asked: Config) -> Settings:
     """With the batch rounded up to a multiple of the devices, and a learning rate to match."""
+    asked = with_unseen_val(asked)
     devices = jax.device_count()
     batch_size = math.ceil(asked.batch_size / devices) * devices
     if batch_size == asked.batch_size:
@@ -55,7 +66,7 @@ def for_stored_run(asked: Config, named: Collection[str], folder: RunFolder) -> 
     # A difference in one of these does not mean that the user has changed anything.
     excused = (own.keys() - folder.stored_fields()) | _NOT_THE_USERS_CHOICE
     excused |= _FOLLOWING_EPOCHS if "epochs" in changes else set()
-    if stored.split_version == 1:
+    if stored.split_version == FIRST_RULES:
         excused |= _CHANGED_SINCE_FIRST_RELEASE
         excused |= (
             _FOLLOWING_BACKBONE if {"backbone.name", "backbone.weights"} & {*named} else set()
