@@ -10,6 +10,7 @@ from yolov1_jax.data.dataset import Dataset, Record
 from yolov1_jax.models.network import Architecture
 from yolov1_jax.training.features import describe_views
 from yolov1_jax.training.recipes import change_config, choose_recipe
+from yolov1_jax.training.settings import for_new_run
 from yolov1_jax.weights.pretrained import weights_source
 
 
@@ -34,7 +35,7 @@ def test_any_size_and_device_count_gets_a_pretrained_recipe_that_can_run(recipe,
         config = recipe(images, backend, devices, fast)
         Architecture.of(config)  # refuses a network that cannot be built
         assert weights_source(config.backbone)
-        assert config.batch_size % devices == 0
+        assert for_new_run(config).config.batch_size % devices == 0
         assert config.train_split == "train" and config.eval_every <= config.epochs
         assert config.optimizer.warmup_epochs < config.epochs
         assert not config.augment.flip  # it would mirror text and logos

@@ -47,7 +47,7 @@ def choose_recipe(dataset: Dataset, changes: Fields, fast: bool | None = None) -
     def derive(fields: Fields) -> Config:
         return replace_fields(config, {**fields, **changes})
 
-    config = derive({"batch_size": math.lcm(config.batch_size, jax.device_count())})
+    config = derive({})
     if earlier:
         config = derive(_network_fields(earlier.architecture) | {"tile": earlier.tile})
     else:
