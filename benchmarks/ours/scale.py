@@ -67,7 +67,7 @@ def _first_cache(data: str, count: int) -> Callable[[], Any]:
 def _streamed_batches(data: str, count: int) -> Callable[[], Any]:
     """An epoch's batches, for data that does not fit the cache."""
     records = _records(data)
-    examples = Examples(cache.DecodedImages(records, _SIDE), *pad_objects(records, True))
+    examples = Examples(cache.decoded_images(records, _SIDE), *pad_objects(records, True))
     batches = Batches([[examples]], batch_size=64, seed=0)
     return lambda: sum(1 for _ in batches.iterate(0, batches.steps_per_epoch))
 

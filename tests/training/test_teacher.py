@@ -6,13 +6,13 @@ import pytest
 from PIL import Image
 
 from tests.export.random_model import random_model
-from yolov1_jax import Detector, UserError, load_config, train
+from yolov1_jax import Detector, UserError, load_config, load_dataset, train
 from yolov1_jax.backends import Backend
 from yolov1_jax.config import Backbone, Head
 from yolov1_jax.models.head import CELL_FEATURES
 from yolov1_jax.models.network import Architecture
 from yolov1_jax.runtime.parallel import AXIS
-from yolov1_jax.training.teacher import PROJECTION, imitation_loss
+from yolov1_jax.training.teacher import PROJECTION, imitation_loss, teacher_maps
 from yolov1_jax.weights.model_file import load_model, save_model
 
 
@@ -26,6 +26,17 @@ def test_the_distance_ignores_the_scale_and_what_all_places_share(factor, distan
 
     distances = jax.vmap(on_device, axis_name=AXIS)(factor * signs, signs * (50, 90) + (128, 100))
     np.testing.assert_allclose(distances, distance, atol=1e-3)
+
+
+def test_maps_that_do_not_fit_the_cache_are_the_same_and_are_not_stored(tmp_path, monkeypatch):
+    monkeypatch.setenv("YOLOV1_CACHE", str(tmp_path))
+    teacher = random_model(Architecture("mini", head=Head("conv", width=8), image_size=48))
+    records = load_dataset("shapes").splits["val"][:3]
+    streamed = teacher_maps(teacher, records, budget=100)
+    rows = [streamed[index] for index in range(streamed.shape[0])]
+    assert not list(tmp_path.rglob("*.rows")) and not np.array_equal(rows[0], rows[1])
+    np.testing.assert_array_equal(rows, teacher_maps(teacher, records, budget=1e9))
+    assert list(tmp_path.rglob("*.rows"))
 
 
 def test_a_frozen_backbone_cannot_be_taught():

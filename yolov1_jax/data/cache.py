@@ -8,6 +8,7 @@ import os
 import shutil
 import zlib
 from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol
 
@@ -35,17 +36,24 @@ class Rows(Protocol):
     def __getitem__(self, index: int, /) -> np.ndarray: ...
 
 
-class DecodedImages:
-    """Rows that are decoded whenever they are read."""
+@dataclass(frozen=True)
+class ComputedRows:
+    """Rows that are computed whenever they are read."""
 
-    def __init__(self, records: Sequence[Record], size: int) -> None:
-        self._records = records
-        self.shape = (len(records), size, size, 3)
+    shape: tuple[int, ...]
+    compute: Callable[[int], np.ndarray]
 
     def __getitem__(self, index: int, /) -> np.ndarray:
-        image = self._records[index].image
+        return self.compute(index)
+
+
+def decoded_images(records: Sequence[Record], size: int) -> Rows:
+    def decode(index: int) -> np.ndarray:
+        image = records[index].image
         assert image is not None
-        return read_square(image, self.shape[1])[0]
+        return read_square(image, size)[0]
+
+    return ComputedRows((len(records), size, size, 3), decode)
 
 
 def take(rows: Rows, indices: Iterable[int]) -> np.ndarray:
@@ -66,14 +74,14 @@ def images_key(records: Sequence[Record], size: int) -> str:
 
 def image_rows(records: Sequence[Record], size: int, budget: float) -> Rows:
     """The records' images, from the cache if they fit `budget` bytes and the disk."""
-    decoded = DecodedImages(records, size)
+    decoded = decoded_images(records, size)
 
     def decode_all() -> Iterable[np.ndarray]:
         images = ordered_map(decoded.__getitem__, range(len(records)))
         return track("Decoding images", images, len(records))
 
     key, needed = images_key(records, size), math.prod(decoded.shape)
-    if _path(key).exists() or needed <= min(budget, _free_disk() - _SPARE_DISK):
+    if has_room(key, needed, budget):
         return cached_rows(key, decoded.shape, decode_all, budget)
     logger.info(
         "The images (%.1f GB) do not fit the cache, so each epoch decodes them.", needed / 1e9
@@ -81,6 +89,10 @@ def image_rows(records: Sequence[Record], size: int, budget: float) -> Rows:
     for _ in decode_all():  # an unreadable file is better found now than hours into the run
         pass
     return decoded
+
+
+def has_room(key: str, size: int, budget: float) -> bool:
+    return _path(key).exists() or size <= min(budget, _free_disk() - _SPARE_DISK)
 
 
 def cached_rows(

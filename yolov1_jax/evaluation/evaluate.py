@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 from etils import epath
 
-from yolov1_jax.data.cache import DecodedImages
+from yolov1_jax.data.cache import decoded_images
 from yolov1_jax.data.dataset import Dataset, Record
 from yolov1_jax.data.load import load_dataset, load_for_model
 from yolov1_jax.data.spec import Spec
@@ -154,7 +154,7 @@ def _detect(detector: "Detector", records: list[Record], tile: int | None) -> De
         return DetectionTable(*map(np.concatenate, zip(*columns, strict=True)))
     from yolov1_jax.evaluation.sharded import detect_rows  # loads JAX, which an export does without
 
-    rows = DecodedImages(records, detector.image_size)
+    rows = decoded_images(records, detector.image_size)
     return detect_rows(detector.network, detector.variables, rows, records)
 
 

@@ -35,6 +35,7 @@ class ExampleSource:
     def __init__(self, config: Config, dataset: Dataset, network: Network, frozen: Weights) -> None:
         self._config, self._dataset = config, dataset
         self._budget = config.cache_gigabytes * 1e9
+        self._records: dict[str, list[Record]] = {}
         self.splits = [split for split in training_splits(config) if dataset.splits.get(split)]
         self.count = sum(len(self.records(split)) for split in self.splits)
         self.has_features = config.backbone.frozen and config.cached_views > 0
@@ -50,20 +51,24 @@ class ExampleSource:
             logger.info("Training on %s.", describe_views(config.cached_views, config.augment))
 
     def records(self, split: str) -> list[Record]:
-        # Scored on their own, the whole images would only show that they need tiles.
-        return on_crops(self._dataset.splits[split], self._config.tile, split in self.splits)
+        if split not in self._records:
+            # Scored on their own, the whole images would only show that they need tiles.
+            with_whole = split in self.splits
+            self._records[split] = on_crops(
+                self._dataset.splits[split], self._config.tile, with_whole
+            )
+        return self._records[split]
 
     def training_views(self) -> list[list[Examples]]:
         """For each view of the data, the examples of each training split."""
-        views = self._config.cached_views if self.has_features else 1
-        return [[self._taught(split, view) for split in self.splits] for view in range(views)]
+        teacher = load_model(self._config.teacher.model) if self._config.teacher.model else None
 
-    def _taught(self, split: str, view: int) -> Examples:
-        examples = self.examples(split, view)
-        if not self._config.teacher.model:
-            return examples
-        teacher, records = load_model(self._config.teacher.model), self.records(split)
-        return examples._replace(features=teacher_maps(teacher, records, self._budget))
+        def taught(split: str, view: int) -> Examples:
+            maps = teacher and teacher_maps(teacher, self.records(split), self._budget)
+            return self.examples(split, view)._replace(features=maps)
+
+        views = self._config.cached_views if self.has_features else 1
+        return [[taught(split, view) for split in self.splits] for view in range(views)]
 
     def examples(self, split: str, view: int = 0) -> Examples:
         records = self.records(split)

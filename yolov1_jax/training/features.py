@@ -1,7 +1,7 @@
 """A frozen backbone's features for a few fixed views of each image, computed once."""
 
 import dataclasses
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from functools import partial
 
 import jax
@@ -54,15 +54,6 @@ def describe_views(count: int, augment: Augment) -> str:
     return f"fixed views of each image: 1 as it is, {mirrored} mirrored and {augmented} augmented"
 
 
-@dataclasses.dataclass(frozen=True)
-class _ComputedRows:
-    shape: tuple[int, ...]
-    compute: Callable[[int], np.ndarray]
-
-    def __getitem__(self, index: int, /) -> np.ndarray:
-        return self.compute(index)
-
-
 def weights_digest(weights: Weights) -> str:
     return cache.digest(*(weights[name] for name in sorted(weights)))
 
@@ -97,7 +88,7 @@ class FeatureCache:
         """
         architecture, backend = self._network.architecture, self._network.backend
         view = _View.number(number, self._augment)
-        images = cache.DecodedImages(records, architecture.image_size)
+        images = cache.decoded_images(records, architecture.image_size)
         batches = view.batches(len(records), self._batch_size)
 
         def viewed(indices: np.ndarray, pixels: np.ndarray) -> Sample:
@@ -118,7 +109,7 @@ class FeatureCache:
             pixels = viewed(batches[batch], cache.take(images, batches[batch])).image
             return np.asarray(_packed(self._network, self._variables, pixels[place, None]))[0]
 
-        rows: cache.Rows = _ComputedRows((len(records), architecture.packed_bytes), one_row)
+        rows: cache.Rows = cache.ComputedRows((len(records), architecture.packed_bytes), one_row)
         if self._budget:
             images_key = cache.images_key(records, architecture.image_size)
             key = cache.digest(images_key, *self._network_key, view, self._batch_size)

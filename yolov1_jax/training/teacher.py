@@ -4,7 +4,9 @@ The teacher sees each image once. Its map is then cropped and flipped along with
 """
 
 import dataclasses
-from collections.abc import Iterator, Sequence
+import logging
+import math
+from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
 
 import jax
@@ -24,30 +26,36 @@ from yolov1_jax.runtime.progress import track
 from yolov1_jax.training.features import weights_digest
 from yolov1_jax.weights.model import Model, Weights, backbone_of, for_prediction
 
+logger = logging.getLogger(__name__)
 # From the head's last map to the teacher's channels. It is trained, but is no part of the model.
 PROJECTION = "params/teacher/kernel"
 _STEPS_PER_DEVIATION = 16  # of the bytes that hold a feature
 
 
-def teacher_maps(teacher: Model, records: Sequence[Record], budget: float) -> np.ndarray:
+def teacher_maps(teacher: Model, records: Sequence[Record], budget: float) -> cache.Rows:
     """The last map of the teacher's backbone for each image, (images, side, side, channels)."""
     network = Network(dataclasses.replace(teacher.architecture, stages=1), Backend.fastest())
     backbone, size = backbone_of(teacher.weights), teacher.architecture.image_size
-    images, count = cache.DecodedImages(records, size), network.backend.images_per_call
+    variables = jax.device_put(for_prediction(backbone, network.backend))
+    images, count = cache.decoded_images(records, size), network.backend.images_per_call
     batches = np.resize(np.arange(len(records)), (-(-len(records) // count), count))
 
-    def compute() -> Iterator[np.ndarray]:
-        variables = jax.device_put(for_prediction(backbone, network.backend))
+    def maps(indices: Iterable[int]) -> np.ndarray:
+        return np.asarray(_as_bytes(network, variables, cache.take(images, indices)))
 
-        def maps(indices: np.ndarray) -> np.ndarray:
-            return np.asarray(_as_bytes(network, variables, cache.take(images, indices)))
-
+    def all_maps() -> Iterator[np.ndarray]:
         pieces = ordered_map(maps, batches, network.backend.calls_at_once)
         return track("The teacher's features: batch", pieces, len(batches))
 
     key = cache.digest("teacher", cache.images_key(records, size), weights_digest(backbone), count)
     shape = (batches.size, *network.architecture.map_shapes[-1])
-    return cache.cached_rows(key, shape, compute, budget)[: len(records)]
+    if cache.has_room(key, needed := math.prod(shape), budget):
+        return cache.cached_rows(key, shape, all_maps, budget)[: len(records)]
+    logger.info(
+        "The teacher's features (%.1f GB) do not fit the cache, so each step computes them.",
+        needed / 1e9,
+    )
+    return cache.ComputedRows((len(records), *shape[1:]), lambda index: maps([index])[0])
 
 
 def initial_projection(teacher: Model, config: Config) -> Weights:
