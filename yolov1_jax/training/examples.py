@@ -64,7 +64,7 @@ class ExampleSource:
         teacher = load_model(self._config.teacher.model) if self._config.teacher.model else None
 
         def taught(split: str, view: int) -> Examples:
-            maps = teacher and teacher_maps(teacher, self.records(split), self._budget)
+            maps = teacher_maps(teacher, self.records(split), self._budget) if teacher else None
             return self.examples(split, view)._replace(features=maps)
 
         views = self._config.cached_views if self.has_features else 1
