@@ -109,6 +109,17 @@ def test_each_frame_keeps_its_own_objects_and_pixels(detector, frames, tmp_path)
         assert [found[:0].draw().getpixel((0, 0)) for found in results] == colours
 
 
+@pytest.mark.parametrize("images_per_call", [1, 16])
+def test_a_batch_may_be_refilled_after_its_call(detector, monkeypatch, images_per_call):
+    monkeypatch.setattr(detector.engine, "images_per_call", images_per_call)
+    colours = [RED, BLUE, PURPLE]
+    batch = np.stack([image(colour) for colour in colours])
+    results = detector(batch) + detector(list(batch))
+    batch[:] = 0
+    assert [found.labels.tolist() for found in results] == [[0], [1], [0, 1]] * 2
+    assert [found[:0].draw().getpixel((0, 0)) for found in results] == colours * 2
+
+
 @pytest.mark.parametrize(
     "one",
     ["folder", b"GIF89a", image(RED), Image.new("RGB", (4, 4))],

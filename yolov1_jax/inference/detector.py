@@ -16,7 +16,7 @@ from yolov1_jax.inference.detections import Detections
 from yolov1_jax.inference.engine import SCORING, Engine, Settings
 from yolov1_jax.inference.snapshot import snapshot
 from yolov1_jax.inference.tiles import merge_windows
-from yolov1_jax.runtime.prefetch import ordered_map
+from yolov1_jax.runtime.prefetch import batched, ordered_map
 
 if TYPE_CHECKING:
     from yolov1_jax.backends import Precision
@@ -25,13 +25,14 @@ if TYPE_CHECKING:
     from yolov1_jax.weights.model import Model
 
 _BATCH_BYTES = 2**27  # of the whole images that the results of one batch keep in memory
+_READERS_PER_BATCH = 8
 
 
 @dataclass(frozen=True, eq=False)
 class _Input:
     source: ImageLike
     size: tuple[int, int]
-    windows: np.ndarray  # (W, 4): the parts that the network sees; the last is the whole image
+    windows: list[Sequence[int]]  # the parts that the network sees; the last is the whole image
 
 
 class _View(NamedTuple):
@@ -44,7 +45,7 @@ class _View(NamedTuple):
 
 class _Request(NamedTuple):
     settings: Settings
-    wanted: np.ndarray  # for each class, whether to report it
+    wanted: np.ndarray | None  # for each class, whether to report it, unless all are
     tile: int
 
 
@@ -184,13 +185,13 @@ class Detector:
         require_share("detector", threshold=threshold, iou=iou)
         require_tile(tile)
         classes = [classes] if isinstance(classes, str) else classes
-        names = set(self.classes if classes is None else classes)
+        names = set(() if classes is None else classes)
         if unknown := names.difference(self.classes):
             raise UserError(
                 f"the model has no class {min(map(str, unknown))!r}; "
                 f"it has {', '.join(self.classes)}"
             )
-        wanted = np.array([name in names for name in self.classes])
+        wanted = None if classes is None else np.array([name in names for name in self.classes])
         return _Request(Settings(float(threshold), float(iou)), wanted, tile)
 
     def _stream(self, images: Iterable[Any], request: _Request) -> Iterator[Detections | UserError]:
@@ -200,13 +201,24 @@ class Detector:
                 f"stream takes an iterable of images, not one {type(images).__name__}. For one "
                 "image, call the detector. For a folder, give sorted(Path(folder).glob('*.jpg'))."
             )
-        read = partial(self._views, request=request)
-        # Handing an image to a thread costs more than reading one that needs no work.
-        views = ordered_map(read, _snapshots(images), is_quick=self._is_ready)
+        if isinstance(images, list | tuple | np.ndarray):
+            # Handing work to a thread takes as long as an accelerator does for a few images.
+            share = 1 if request.tile else -(-self.engine.images_per_call // _READERS_PER_BATCH)
+            # These arrays and files all exist at once, so their threads can take them later.
+            items = batched(_snapshots(images, but=str | os.PathLike | np.ndarray), share)
+            views = ordered_map(partial(self._views_of_listed, request=request), items)
+        else:
+            read = partial(self._views, request=request)
+            views = ordered_map(read, _snapshots(images), is_quick=self._is_ready)
         return self._results((view for own in views for view in own), request)
 
     def _is_ready(self, image: ImageLike | UserError) -> bool:
         return isinstance(image, np.ndarray) and image.shape[:2] == (self.image_size,) * 2
+
+    def _views_of_listed(self, images: list[Any], request: _Request) -> list[_View]:
+        # Files are not held, because they may be too many.
+        owned = (snapshot(x) if isinstance(x, np.ndarray) else x for x in images)
+        return [view for image in owned for view in self._views(image, request)]
 
     def _views(self, source: ImageLike | UserError, request: _Request) -> list[_View]:
         if isinstance(source, UserError):
@@ -220,7 +232,7 @@ class Detector:
             tiles = tile_windows(*size, request.tile).tolist() if is_tiled else []
         except UserError as error:
             return [_View(error)]
-        item = _Input(source, size, np.array([*tiles, (0, 0, *size)]))
+        item = _Input(source, size, [*tiles, (0, 0, *size)])
         crops = [_View(item, pixels[top:bottom, left:right]) for left, top, right, bottom in tiles]
         return [*crops, _View(item, pixels, max(pixels.nbytes, getattr(source, "nbytes", 0)))]
 
@@ -237,7 +249,9 @@ class Detector:
         settings = request.settings
         if request.tile and settings != SCORING:  # a faint part may complete a box that is cut
             settings = settings._replace(threshold=settings.threshold / 2)
-        squares = [read_square(v.pixels, self.image_size)[0] for v in views if v.pixels is not None]
+        squares = [view.pixels for view in views if view.pixels is not None]
+        if request.tile:
+            squares = [read_square(pixels, self.image_size)[0] for pixels in squares]
         rows = iter(self.engine.detect(squares, settings) if squares else ())
         return [(view, None if view.pixels is None else next(rows)) for view in views]
 
@@ -256,14 +270,15 @@ class Detector:
 
     def _detections(self, item: _Input, found: list[np.ndarray], request: _Request) -> Detections:
         if len(found) > 1:
-            rows = merge_windows(item.windows, found)
+            rows = merge_windows(np.array(item.windows), found)
         else:
             rows = found[0] * np.array((*item.size, *item.size, 1, 1), np.float32)
-        labels = rows[:, 5].astype(np.int32)
-        shown = request.wanted[labels] & (rows[:, 4] > request.settings.threshold)
-        return Detections(
-            rows[shown, :4], rows[shown, 4], labels[shown], item.size, self.classes, item.source
-        )
+        if request.tile:
+            rows = rows[rows[:, 4] > request.settings.threshold]
+        if request.wanted is not None:
+            rows = rows[request.wanted[rows[:, 5].astype(np.int32)]]
+        columns = rows[:, :4].copy(), rows[:, 4].copy(), rows[:, 5].astype(np.int32)
+        return Detections(*columns, item.size, self.classes, item.source)
 
 
 def is_onnx(source: str | os.PathLike[str]) -> bool:
@@ -271,13 +286,11 @@ def is_onnx(source: str | os.PathLike[str]) -> bool:
     return os.fspath(source).lower().endswith(".onnx") and not os.path.isdir(source)
 
 
-def _snapshots(images: Iterable[Any]) -> Iterator[ImageLike | UserError]:
+def _snapshots(images: Iterable[Any], but: Any = ()) -> Iterator[ImageLike | UserError]:
     """Each is taken before the iterator moves on."""
     for image in images:
         try:
-            # The files of a list all exist at once, and may be too many to hold.
-            is_settled = isinstance(images, Sequence) and isinstance(image, str | os.PathLike)
-            yield image if is_settled else snapshot(image)
+            yield image if isinstance(image, but) else snapshot(image)
         except UserError as error:
             yield error
 

@@ -37,11 +37,13 @@ class JaxEngine:
         while size < len(squares):
             size *= _BATCH_GROWTH
         padding = [squares[0]] * (min(size, self.images_per_call) - len(squares))
-        pixels = np.stack([*squares, *padding]) if size > 1 else squares[0][None]
+        # As separate arguments, they are sent to an accelerator by several threads.
+        pixels = [square.ravel() for square in (*squares, *padding)]
         limits = _on_device(settings.threshold, settings.iou)
-        flat = pixels.reshape(len(pixels), -1)
-        padded = _detect(self.network, settings.every_class, self.variables, flat, limits)
-        return [rows[rows[:, 5] >= 0] for rows in np.asarray(padded)[: len(squares)]]
+        found = _detect(self.network, settings.every_class, self.variables, pixels, limits)
+        padded = np.asarray(found)[: len(squares)]
+        counts = (padded[..., 5] >= 0).sum(axis=1).tolist()
+        return [rows[:count] for rows, count in zip(padded, counts, strict=True)]
 
     def predictions(self, square: np.ndarray) -> np.ndarray:
         return np.asarray(_predict(self.network, self.variables, square[None]))[0]
@@ -53,10 +55,14 @@ class JaxEngine:
 
 @partial(jax.jit, static_argnums=(0, 1))
 def _detect(
-    network: Network, every_class: bool, variables: Variables, pixels: jax.Array, limits: jax.Array
+    network: Network,
+    every_class: bool,
+    variables: Variables,
+    pixels: list[jax.Array],
+    limits: jax.Array,
 ) -> jax.Array:
     """(N, K, 6): box, score and label in one array, because each transfer has a fixed cost."""
-    images = pixels.reshape(-1, *network.architecture.image_shape)
+    images = jnp.concatenate(pixels).reshape(-1, *network.architecture.image_shape)
     boxes, scores, labels = detect(network, variables, images, limits[0], limits[1], every_class)
     return jnp.concatenate(
         [boxes, scores[..., None], labels[..., None].astype(boxes.dtype)], axis=-1
