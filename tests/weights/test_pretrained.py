@@ -1,3 +1,9 @@
+import http.server
+import os
+import subprocess
+import sys
+import threading
+
 import numpy as np
 import pytest
 
@@ -26,6 +32,37 @@ def test_a_failed_download_is_not_retried_and_says_what_to_do(downloaded, no_net
     ):
         locate("someone/other")
     assert "wait" not in no_network
+
+
+class Mirror(http.server.BaseHTTPRequestHandler):
+    def do_HEAD(self):
+        self.send_response(200)
+        for header in {"ETag": "b" * 64, "X-Repo-Commit": "a" * 40, "Content-Length": "7"}.items():
+            self.send_header(*header)
+        self.end_headers()
+
+    def do_GET(self):
+        self.do_HEAD()
+        self.wfile.write(b"weights")
+
+
+def test_a_mirror_may_ask_for_a_timeout_of_decades(tmp_path):
+    program = f"from {locate.__module__} import locate; print(locate('someone/net').read_text())"
+    with http.server.HTTPServer(("127.0.0.1", 0), Mirror) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        settings = {
+            "HF_ENDPOINT": f"http://127.0.0.1:{server.server_port}",
+            "HF_HOME": str(tmp_path),
+            "HF_HUB_CACHE": str(tmp_path),
+            "HF_HUB_OFFLINE": "0",
+            "HF_HUB_DISABLE_TELEMETRY": "1",
+            "HF_HUB_ETAG_TIMEOUT": "1500000000",
+        }
+        done = subprocess.run(
+            [sys.executable, "-c", program], env=os.environ | settings, capture_output=True
+        )
+        server.shutdown()
+    assert done.stdout.strip() == b"weights", done.stderr
 
 
 def test_every_default_backbone_is_pinned():

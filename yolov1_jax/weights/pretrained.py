@@ -18,6 +18,7 @@ from yolov1_jax.weights.torch_layout import CONVERTERS
 logger = logging.getLogger(__name__)
 _HUB_FILE = "model.safetensors"
 _FILE_SUFFIXES = (".safetensors", ".weights", ".pt", ".pth", ".bin")
+_LONGEST_WAIT = 86_400  # seconds
 # The commit of each default backbone, so that a change on the hub changes no run.
 REVISIONS = {
     "facebook/dinov2-base": "f9e44c814b77203eaa57a6bdbbd535f21ede1415",
@@ -55,9 +56,12 @@ def locate(source: str, revision: str | None = None) -> Path:
         if isinstance(cached, str):
             return Path(cached)
         logger.info("Downloading %s from %s", source, hub)
+        # Some mirrors have HF_HUB_ETAG_TIMEOUT set to decades, which overflows in the HTTP client.
+        patience = min(huggingface_hub.constants.HF_HUB_ETAG_TIMEOUT, _LONGEST_WAIT)
+        huggingface_hub.constants.HF_HUB_ETAG_TIMEOUT = patience
         # Without a network the download would retry for minutes. This asks only once.
         url = huggingface_hub.hf_hub_url(source, _HUB_FILE, revision=revision)
-        huggingface_hub.get_hf_file_metadata(url)
+        huggingface_hub.get_hf_file_metadata(url, timeout=patience)
         return Path(huggingface_hub.hf_hub_download(source, _HUB_FILE, revision=revision))
     except Exception as error:  # the hub's errors and its HTTP library's share no base class
         cause = str(error).partition("\n")[0] or type(error).__name__
