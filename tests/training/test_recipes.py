@@ -72,7 +72,7 @@ def test_a_backbone_without_pretrained_weights_is_trained_in_full(recipe, backen
 
 
 def test_smaller_objects_get_larger_images_in_the_fast_recipe(recipe):
-    sizes = [recipe(30, fast=True, side=side).image_size for side in (0.3, 0.04, 0.01)]
+    sizes = [recipe(30, fast=True, side=side).image_size for side in (0.3, 0.055, 0.01)]
     assert sizes == [320, 416, 512]
     assert recipe(30, fast=True, image_size=640).grid.size == 40
 

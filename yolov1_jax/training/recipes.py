@@ -30,6 +30,7 @@ _VALIDATIONS = 8
 _WARMUP_SHARE = 0.04
 _BACKBONE_FACTOR = 0.01
 _FAST_SIZES, _FAST_CELL = (320, 512), 16  # pixels
+_CELLS_PER_SMALL_OBJECT = 1.4
 _CELLS_PER_OBJECT_IN_A_TILE = 2.5
 
 
@@ -107,9 +108,9 @@ def _object_sizes(records: Sequence[Record]) -> np.ndarray:
 
 
 def _fast_size(records: Sequence[Record], tile: int) -> int:
-    """The least at which nineteen objects in twenty are as wide and as tall as a cell."""
+    """The least at which nineteen objects in twenty are wider and taller than a cell."""
     shorter_sides = _object_sizes(on_crops(records, tile, with_whole=False)).min(axis=1)
-    wanted = _FAST_CELL / np.quantile(shorter_sides, 0.05)
+    wanted = _CELLS_PER_SMALL_OBJECT * _FAST_CELL / np.quantile(shorter_sides, 0.05)
     return int(np.clip(math.ceil(wanted / 32) * 32, *_FAST_SIZES))
 
 
