@@ -2,45 +2,27 @@
 
 import os
 from collections.abc import Collection, Iterable, Iterator, Sequence
-from dataclasses import dataclass
 from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple, overload
 
 import numpy as np
 from PIL import Image
 
-from yolov1_jax.data.images import ImageLike, read_image, read_square
-from yolov1_jax.data.tiles import require_tile, tile_windows
+from yolov1_jax.data.images import ImageLike, read_square
+from yolov1_jax.data.tiles import require_tile
 from yolov1_jax.errors import UserError, require_share
 from yolov1_jax.inference.detections import Detections
 from yolov1_jax.inference.engine import SCORING, Engine, Settings
 from yolov1_jax.inference.snapshot import snapshot
 from yolov1_jax.inference.tiles import merge_windows
-from yolov1_jax.runtime.prefetch import batched, ordered_map
+from yolov1_jax.inference.views import Input, View, read_views, stream_views, view_batches
+from yolov1_jax.runtime.prefetch import ordered_map
 
 if TYPE_CHECKING:
     from yolov1_jax.backends import Precision
     from yolov1_jax.inference.jax_engine import JaxEngine
     from yolov1_jax.models.network import Network, Variables
     from yolov1_jax.weights.model import Model
-
-_BATCH_BYTES = 2**27  # of the whole images that the results of one batch keep in memory
-_READERS_PER_BATCH = 8
-
-
-@dataclass(frozen=True, eq=False)
-class _Input:
-    source: ImageLike
-    size: tuple[int, int]
-    windows: list[Sequence[int]]  # the parts that the network sees; the last is the whole image
-
-
-class _View(NamedTuple):
-    """One window's pixels, or an unreadable image's place in the stream."""
-
-    input: _Input | UserError
-    pixels: np.ndarray | None = None
-    kept_bytes: int = 0
 
 
 class _Request(NamedTuple):
@@ -117,7 +99,7 @@ class Detector:
         request = self._request(threshold, iou, classes, tile)
         if isinstance(images, list | tuple) or getattr(images, "ndim", 0) == 4:
             return [_or_raise(found) for found in self._stream(images, request)]
-        views = self._views(snapshot(images), request)
+        views = read_views(snapshot(images), self.image_size, request.tile)
         if len(views) > 1:
             return _or_raise(next(self._results(views, request)))
         return _or_raise(next(self._gather(self._run(views, request), request)))  # no threads
@@ -201,50 +183,19 @@ class Detector:
                 f"stream takes an iterable of images, not one {type(images).__name__}. For one "
                 "image, call the detector. For a folder, give sorted(Path(folder).glob('*.jpg'))."
             )
-        if isinstance(images, list | tuple | np.ndarray):
-            # Handing work to a thread takes as long as an accelerator does for a few images.
-            share = 1 if request.tile else -(-self.engine.images_per_call // _READERS_PER_BATCH)
-            # These arrays and files all exist at once, so their threads can take them later.
-            items = batched(_snapshots(images, but=str | os.PathLike | np.ndarray), share)
-            views = ordered_map(partial(self._views_of_listed, request=request), items)
-        else:
-            read = partial(self._views, request=request)
-            views = ordered_map(read, _snapshots(images), is_quick=self._is_ready)
-        return self._results((view for own in views for view in own), request)
-
-    def _is_ready(self, image: ImageLike | UserError) -> bool:
-        return isinstance(image, np.ndarray) and image.shape[:2] == (self.image_size,) * 2
-
-    def _views_of_listed(self, images: list[Any], request: _Request) -> list[_View]:
-        # Files are not held, because they may be too many.
-        owned = (snapshot(x) if isinstance(x, np.ndarray) else x for x in images)
-        return [view for image in owned for view in self._views(image, request)]
-
-    def _views(self, source: ImageLike | UserError, request: _Request) -> list[_View]:
-        if isinstance(source, UserError):
-            return [_View(source)]
-        try:
-            if request.tile:
-                pixels, size = read_image(source)
-            else:
-                pixels, size = read_square(source, self.image_size)
-            is_tiled = 0 < request.tile < max(size)
-            tiles = tile_windows(*size, request.tile).tolist() if is_tiled else []
-        except UserError as error:
-            return [_View(error)]
-        item = _Input(source, size, [*tiles, (0, 0, *size)])
-        crops = [_View(item, pixels[top:bottom, left:right]) for left, top, right, bottom in tiles]
-        return [*crops, _View(item, pixels, max(pixels.nbytes, getattr(source, "nbytes", 0)))]
+        views = stream_views(images, self.image_size, request.tile, self.engine.images_per_call)
+        return self._results(views, request)
 
     def _results(
-        self, views: Iterable[_View], request: _Request
+        self, views: Iterable[View], request: _Request
     ) -> Iterator[Detections | UserError]:
         engine = self.engine
-        batches = _batches(views, engine.tiles_per_call if request.tile else engine.images_per_call)
+        size = engine.tiles_per_call if request.tile else engine.images_per_call
+        batches = view_batches(views, size)
         done = ordered_map(partial(self._run, request=request), batches, engine.calls_at_once)
         return self._gather((outcome for batch in done for outcome in batch), request)
 
-    def _run(self, views: Sequence[_View], request: _Request) -> list[tuple[_View, Any]]:
+    def _run(self, views: Sequence[View], request: _Request) -> list[tuple[View, Any]]:
         """Each view with its rows, as from `Engine.detect`."""
         settings = request.settings
         if request.tile and settings != SCORING:  # a faint part may complete a box that is cut
@@ -256,7 +207,7 @@ class Detector:
         return [(view, None if view.pixels is None else next(rows)) for view in views]
 
     def _gather(
-        self, outcomes: Iterable[tuple[_View, Any]], request: _Request
+        self, outcomes: Iterable[tuple[View, Any]], request: _Request
     ) -> Iterator[Detections | UserError]:
         found = []
         for (item, *_), rows in outcomes:
@@ -268,7 +219,7 @@ class Detector:
                 yield self._detections(item, found, request)
                 found = []
 
-    def _detections(self, item: _Input, found: list[np.ndarray], request: _Request) -> Detections:
+    def _detections(self, item: Input, found: list[np.ndarray], request: _Request) -> Detections:
         if len(found) > 1:
             rows = merge_windows(np.array(item.windows), found)
         else:
@@ -284,27 +235,6 @@ class Detector:
 def is_onnx(source: str | os.PathLike[str]) -> bool:
     """Whether `Detector.load` takes this for an ONNX file."""
     return os.fspath(source).lower().endswith(".onnx") and not os.path.isdir(source)
-
-
-def _snapshots(images: Iterable[Any], but: Any = ()) -> Iterator[ImageLike | UserError]:
-    """Each is taken before the iterator moves on."""
-    for image in images:
-        try:
-            yield image if isinstance(image, but) else snapshot(image)
-        except UserError as error:
-            yield error
-
-
-def _batches(views: Iterable[_View], size: int) -> Iterator[list[_View]]:
-    batch, kept_bytes = [], 0
-    for view in views:
-        batch.append(view)
-        kept_bytes += view.kept_bytes
-        if len(batch) == size or kept_bytes > _BATCH_BYTES:
-            yield batch
-            batch, kept_bytes = [], 0
-    if batch:
-        yield batch
 
 
 def _or_raise(found: Detections | UserError) -> Detections:

@@ -37,7 +37,7 @@ class JaxEngine:
         while size < len(squares):
             size *= _BATCH_GROWTH
         padding = [squares[0]] * (min(size, self.images_per_call) - len(squares))
-        # As separate arguments, they are sent to an accelerator by several threads.
+        # Separate arguments spare the host a copy of the whole batch.
         pixels = [square.ravel() for square in (*squares, *padding)]
         limits = _on_device(settings.threshold, settings.iou)
         found = _detect(self.network, settings.every_class, self.variables, pixels, limits)
