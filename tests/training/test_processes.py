@@ -74,3 +74,11 @@ def test_a_checkpoint_moves_from_eight_devices_to_one_and_back(project, finished
     for run in ("run", "stayed"):
         assert project.train(run, epochs=6) == 0
     np.testing.assert_allclose(project.rows("loss"), project.rows("loss", "stayed"), rtol=1e-3)
+
+
+def test_a_failed_checkpoint_prints_its_message_and_nothing_else(spawn, tmp_path):
+    pytest.importorskip("resource")
+    script = Path(__file__).with_name("fail_repeatedly.py")
+    refusals, noise = spawn([str(tmp_path), "4"], script=script).finish()
+    assert refusals.count("is damaged") == refusals.count("File too large") == 4
+    assert not noise

@@ -2,7 +2,6 @@
 
 import contextlib
 import errno
-import logging
 import os
 import re
 from collections.abc import Iterator
@@ -16,6 +15,7 @@ from etils import epath
 from yolov1_jax.errors import UserError
 from yolov1_jax.runtime import parallel
 from yolov1_jax.runtime.storage import in_bucket
+from yolov1_jax.training.orbax_echoes import hiding_echoes
 
 FORMAT_VERSION = 1
 _KEPT = 2
@@ -57,15 +57,13 @@ class Checkpoints:
         self.latest_step: int | None = self._manager.latest_step()
 
     def __enter__(self) -> "Checkpoints":
-        logging.getLogger("absl").addFilter(_is_not_a_traceback)
+        self._exits = contextlib.ExitStack()
+        self._exits.enter_context(hiding_echoes())
+        self._exits.callback(self._close)
         return self
 
-    def __exit__(self, *_: object) -> None:
-        try:
-            with self._writing():
-                self._manager.close()
-        finally:
-            logging.getLogger("absl").removeFilter(_is_not_a_traceback)
+    def __exit__(self, *error: Any) -> None:
+        self._exits.__exit__(*error)
 
     def save(self, step: int, arrays: dict[str, Any], frozen: str = "") -> None:
         """Start to save named arrays. The writing goes on in the background.
@@ -118,6 +116,10 @@ class Checkpoints:
             target = {name: np.empty(x.shape, x.dtype) for name, x in like.items()}
             return self._item(state=ocp.args.StandardRestore(target))
 
+    def _close(self) -> None:
+        with self._writing():
+            self._manager.close()
+
     def _item(self, **item: ocp.args.CheckpointArgs) -> Any:
         (name,) = item
         return self._manager.restore(self.latest_step, args=ocp.args.Composite(**item))[name]
@@ -161,11 +163,6 @@ def remedy_for_no_room(error: Exception) -> str | None:
     """None if the error has another cause. TensorStore passes on only the system's words."""
     text = _with_causes(error)
     return next((remedy for code, remedy in _REMEDIES.items() if os.strerror(code) in text), None)
-
-
-def _is_not_a_traceback(record: logging.LogRecord) -> bool:
-    """Orbax logs each failure with its traceback, and then raises it as well."""
-    return not record.exc_info
 
 
 def _with_causes(error: BaseException | None) -> str:
