@@ -21,7 +21,7 @@ Fields = Mapping[str, Any]
 
 # The work that a recipe plans for, in images. Two CPU cores get through it in minutes.
 _CPU_FEATURE_IMAGES, _CPU_PASSES = 2000, 8000
-_FAST_CPU_PIXELS = 12_000 * 512**2
+_FAST_CPU_PIXELS = 10_000 * 512**2
 _MOST_FAST_CPU_EPOCHS = 50
 _ACCELERATOR_PASSES = 40_000
 _VIEWS = (3, 8)  # with fewer than three, none may be augmented
